@@ -1,0 +1,94 @@
+"""Checks and conversions of arguments, applied once at the boundary."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+
+# Sums of squares of anything smaller stay finite.
+LARGEST = 1e100
+
+
+def as_floats(value: object, name: str) -> Array:
+    """A C-ordered float64 array, which may be `value` itself: never write to it."""
+    if np.ma.is_masked(value) if type(value).__name__ == "MaskedArray" else False:
+        raise ValueError(f"{name} has masked entries; fill or drop them")
+    try:
+        array = np.asarray(value)
+        if value is None or array.dtype.kind not in "biufO":
+            raise TypeError
+        return np.require(array, np.float64, "CAE")
+    except (TypeError, ValueError, OverflowError):
+        raise TypeError(f"{name} must be an array of real numbers, got {value!r:.80}") from None
+
+
+def check_finite(array: Array, name: str, largest: float = LARGEST) -> Array:
+    """Refuse NaN, infinity and values that would overflow, naming the first row at fault."""
+    if array.size and not -largest <= array.min() <= array.max() <= largest:
+        place = tuple(np.argwhere(~(np.abs(array) <= largest))[0])
+        where = f" in row {place[0]}" if array.ndim > 1 else f" at index {place[0]}" if place else ""
+        raise ValueError(
+            f"{name} holds {array[place]}{where}; values must be finite and within {largest:.3g}"
+        )
+    return array
+
+
+def as_vector(value: object, size: int, name: str) -> Array:
+    """Shape (size,), from that shape or, where the size is 1, a scalar."""
+    array = as_floats(value, name)
+    if array.shape != (size,) and not (size == 1 and array.ndim == 0):
+        raise ValueError(f"{name} must have shape ({size},), got {array.shape}")
+    return array.reshape(size)
+
+
+def as_rows(value: object, size: int, name: str) -> Array:
+    """Shape (k, size), from that shape or, where the size is 1, from (k,)."""
+    array = as_floats(value, name)
+    if size == 1 and array.ndim == 1:
+        return array[:, None]
+    if array.ndim != 2 or array.shape[1] != size:
+        raise ValueError(f"{name} must have shape (rows, {size}), got {array.shape}")
+    return array
+
+
+def as_one_or_rows(value: object, size: int, name: str) -> tuple[Array, bool]:
+    """Shape (k, size), and whether `value` was a single row."""
+    array = as_floats(value, name)
+    single = array.shape == (size,) or (size == 1 and array.ndim == 0)
+    if not single and (array.ndim != 2 or array.shape[1] != size):
+        raise ValueError(f"{name} must have shape ({size},) or (rows, {size}), got {array.shape}")
+    return array.reshape(-1, size), single
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    """A whole number of at least `least`; 1e6 counts as one."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, got {value!r:.80}")
+    if not least <= operator.index(value) < 2**62:
+        raise ValueError(f"{name} must be at least {least} and below 2**62, got {value}")
+    return operator.index(value)
+
+
+def as_positive(value: object, name: str, most: float = LARGEST) -> float:
+    """A number in (0, most]."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r:.80}")
+    if not 0 < float(value) <= most:
+        raise ValueError(f"{name} must be above 0 and at most {most:g}, got {value}")
+    return float(value)
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only copy."""
+    copy = np.array(array, order="C")
+    copy.flags.writeable = False
+    return copy

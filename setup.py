@@ -1,0 +1,45 @@
+"""Build each kernel `_ext/NAME.pyx` as the module `rlspi._ext.NAME`."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "initializedcheck": False,
+    "cdivision": True,
+    "auto_pickle": False,
+    "autotestdict": False,
+}
+
+sources = sorted(Path("_ext").glob("*.pyx"))
+if not sources:
+    raise SystemExit("No kernels found in _ext/: build from a whole checkout or source archive.")
+headers = [str(path) for path in (*Path("_ext").glob("*.h"), *Path("rlspi").rglob("*.pxd"))]
+
+# A compiled plant must round as the same Python code does, so only the vector primitives
+# may fuse a multiplication with an addition.
+flags = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
+extensions = [
+    Extension(
+        f"rlspi._ext.{source.stem}",
+        [str(source)],
+        include_dirs=["_ext", numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=[]
+        if os.name == "nt"
+        else [*flags, f"-ffp-contract={'fast' if source.stem == 'simd' else 'off'}"],
+        depends=headers,
+    )
+    for source in sources
+]
+
+setup(
+    ext_modules=cythonize(extensions, compiler_directives=DIRECTIVES, build_dir="build/cython"),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
