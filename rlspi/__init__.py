@@ -1,0 +1,51 @@
+"""Near-optimal feedback controllers for nonlinear plants, learned from data."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rlspi import paper, plants
+from rlspi.basis import PolynomialBasis
+from rlspi.classic import ClassicRLSPI
+from rlspi.default import RLSPI
+from rlspi.errors import CheckpointError, DivergenceError, LearningError
+from rlspi.plant import Plant
+from rlspi.policy import Policy
+from rlspi.results import History, Verdict
+from rlspi.rls import RLS
+from rlspi.task import Task
+
+if TYPE_CHECKING:
+    from rlspi import experiments, finite
+    from rlspi.checkpoint import load
+
+__version__ = "0.1.0"
+__all__ = [
+    "RLS",
+    "RLSPI",
+    "CheckpointError",
+    "ClassicRLSPI",
+    "DivergenceError",
+    "History",
+    "LearningError",
+    "Plant",
+    "Policy",
+    "PolynomialBasis",
+    "Task",
+    "Verdict",
+    "experiments",
+    "finite",
+    "load",
+    "paper",
+    "plants",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load what is slow to import on first use."""
+    if name in ("experiments", "finite"):
+        return importlib.import_module(f"rlspi.{name}")
+    if name == "load":
+        return importlib.import_module("rlspi.checkpoint").load
+    raise AttributeError(f"module 'rlspi' has no attribute {name!r}")

@@ -1,0 +1,150 @@
+"""Algorithm 1 of Zhu & Zhao: equation 7 on every sample, and equation 9 on schedule.
+
+The policy is fixed between improvements, so the regressors of equation 6,
+s = phi(x, u) - discount * phi(x', h(x')), are formed a block at a time.
+"""
+
+from libc.math cimport fabs
+
+from rlspi._ext.arrays cimport copy, is_sound, new_vector
+from rlspi._ext.law cimport PolynomialLaw
+from rlspi._ext.learner cimport Learner, uniform
+from rlspi._ext.poly cimport Polynomials
+from rlspi._ext.rls cimport Recursion
+from rlspi._ext.simd cimport LANES, clip
+from rlspi._ext.sweep cimport Sweep
+from rlspi.capi cimport DUE
+
+cdef enum:
+    # What the last evaluation showed.
+    UNTRIED, SOUND, POSITIVE_VALUE, CONVEX, OVERFLOW, SATURATED, RAN_AWAY
+    # Evaluations in a row that may be unsound before that counts as divergence.
+    PATIENCE = 20
+
+FINDINGS = ("untried", "sound", "positive", "convex", "overflow", "saturated", "runaway")
+
+
+cdef struct Progress:
+    double probability, finding, strikes, runaways
+
+
+cdef class ClassicLearner(Learner):
+    cdef Polynomials phi
+    cdef PolynomialLaw policy
+    cdef Recursion rls
+    cdef Sweep sweep
+    cdef Progress *progress
+    cdef double discount, decay, rate
+    cdef int sweeps
+    cdef bint resets_covariance
+    cdef double *work
+    cdef double *previous
+
+    def configure(
+        self, Polynomials phi, Recursion rls, Sweep sweep, double discount, double probability,
+        double decay, double rate, int sweeps, bint resets_covariance,
+    ):
+        """`rate` is alpha; 0 asks for the largest that the curvature of Q allows."""
+        self.phi, self.rls, self.sweep = phi, rls, sweep
+        self.policy = <PolynomialLaw?>self.law
+        self.discount, self.decay, self.rate = discount, decay, rate
+        self.sweeps, self.resets_covariance = sweeps, resets_covariance
+        self.progress = <Progress *>self.arena.floats([probability, UNTRIED, 0, 0], "progress")
+        self.previous = self.arena.zeros(self.policy.polynomials.terms)
+        scratch = max(phi.scratch_size, self.policy.polynomials.scratch_size)
+        self.work = self.arena.zeros((phi.inputs + 2 * phi.outputs + scratch) * LANES)
+
+    def buffers(self):
+        omega = self.policy.polynomials.coefficients
+        return {**self.arena.saved, **self.rls.arena.saved, "omega": omega}
+
+    cdef void explore(self, double *u) noexcept nogil:
+        """Line 3: uniform noise, with a probability that decays."""
+        cdef int j
+        if uniform(self.noise) < self.progress.probability:
+            for j in range(self.actions):
+                u[j] += self.exploration[j] * (2 * uniform(self.noise) - 1)
+        if self.progress.probability > 1e-18:
+            self.progress.probability *= self.decay
+
+    cdef void flush(self) noexcept nogil:
+        """Line 5."""
+        cdef Py_ssize_t n = self.states, m = self.actions, size = self.phi.outputs, i, lane
+        cdef const double *rewards = self.block + (2 * n + m) * LANES
+        cdef double *after = self.work
+        cdef double *u = after + n * LANES
+        cdef double *now = u + m * LANES
+        cdef double *then = now + size * LANES
+        cdef double *table = then + size * LANES
+        cdef double *s
+        cdef double keep
+        if self.pending == 0:
+            return
+        copy(after, self.block + (n + m) * LANES, n * LANES)
+        self.policy.polynomials.block(after, u, LANES, table)
+        for i in range(m):
+            for lane in range(i * LANES, (i + 1) * LANES):
+                u[lane] = clip(u[lane], self.sweep.low[i], self.sweep.high[i])
+        self.phi.block(after, then, LANES, table)
+        self.phi.block(self.block, now, LANES, table)
+        for lane in range(self.pending):
+            s, keep = self.rls.sample(lane), self.discount * (1 - rewards[LANES + lane])
+            for i in range(size):
+                s[i] = now[i * LANES + lane] - keep * then[i * LANES + lane]
+            s[size] = -rewards[lane]
+        self.rls.absorb(self.pending)
+        self.pending = 0
+
+    cdef int on_schedule(self) noexcept nogil:
+        self.due = self.steps + self.period
+        return DUE if self.improve() else 0
+
+    cdef bint improve(self) noexcept nogil:
+        """Line 7. Return whether the learner has diverged."""
+        cdef double *omega = self.policy.polynomials.weights
+        cdef int size = self.policy.polynomials.terms, finding = SOUND, _
+        cdef double rate = self.rate
+        self.flush()
+        copy(self.previous, omega, size)
+        self.sweep.collapse(self.rls.weights_)
+        if rate == 0:
+            self.sweep.run(omega, 0)
+            rate = self.actions * self.sweep.longest * max(
+                fabs(self.sweep.lowest_bend), fabs(self.sweep.highest_bend)
+            )
+            rate = 1 / rate if rate > 0 else 0
+        for _ in range(self.sweeps):
+            self.sweep.run(omega, rate)
+
+        # The Q of an admissible policy is negative definite (Definition 1).
+        if not is_sound(omega, size) or not is_sound(self.rls.weights_, self.rls.size):
+            copy(omega, self.previous, size)
+            finding = OVERFLOW
+        elif self.sweep.highest_value > -0.01 * self.sweep.lowest_value:
+            finding = POSITIVE_VALUE
+        elif self.sweep.highest_bend >= 0:
+            finding = CONVEX
+        elif self.sweep.saturated > 0.9 * self.sweep.points * self.actions:
+            finding = SATURATED
+        elif self.runaways > self.progress.runaways:
+            finding = RAN_AWAY
+        self.progress.finding, self.progress.runaways = finding, self.runaways
+        self.progress.strikes = 0 if finding == SOUND else self.progress.strikes + 1
+        if self.resets_covariance:
+            self.rls.reset_covariance()
+        return finding == OVERFLOW or self.progress.strikes >= PATIENCE
+
+    def improve_once(self):
+        with self.lock:
+            self.improve()
+
+    def finding(self):
+        """What the last evaluation showed."""
+        return FINDINGS[int(self.progress.finding)]
+
+    def weights(self):
+        """theta and omega."""
+        with self.lock:
+            self.flush()
+            omega = new_vector(self.policy.polynomials.weights, self.policy.polynomials.terms)
+            return self.rls.weights, omega.reshape(self.actions, -1)

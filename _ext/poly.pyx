@@ -1,0 +1,204 @@
+"""Sparse polynomial maps: features, their derivatives, predictions and policies are all these.
+
+A table holds 1, the variables and then the monomials in use, each made by one multiplication.
+"""
+
+cimport numpy as cnp
+from libc.math cimport fabs
+
+from rlspi._ext.arrays cimport Arena, copy, new_vector, try_vector
+from rlspi._ext.simd cimport LANES, vector
+
+import numpy as np
+
+from rlspi._validation import LARGEST, as_one_or_rows, check_finite
+
+cnp.import_array()
+
+
+cdef class RowFunction:
+    """A map from `inputs` numbers to `outputs` numbers, on one row or on a block of them.
+
+    It changes nothing of its own, so threads may share it: each brings `scratch_size` doubles
+    of scratch for a row, or LANES times that for a block.
+    """
+
+    def __cinit__(self):
+        self.arena = Arena()
+        self.largest = LARGEST
+        self.argument = "z"
+
+    cdef int one(self, const double *z, double *out, double *scratch) except -1 nogil:
+        with gil:
+            raise NotImplementedError
+
+    cdef int block(
+        self, const double *z, double *out, Py_ssize_t stride, double *scratch
+    ) except -1 nogil:
+        cdef double *result = scratch + self.inputs
+        cdef int lane, i
+        for lane in range(LANES):
+            for i in range(self.inputs):
+                scratch[i] = z[i * LANES + lane]
+            self.one(scratch, result, result + self.outputs)
+            for i in range(self.outputs):
+                out[i * stride + lane] = result[i]
+        return 0
+
+    def __call__(self, value):
+        return self.call(value)
+
+    cdef object call(self, value):
+        cdef cnp.ndarray out = new_vector(NULL, self.outputs)
+        cdef int i
+        # The GIL guards this scratch.
+        if self.own == NULL:
+            self.own = self.arena.zeros(self.inputs + self.scratch_size)
+        if not try_vector(value, self.own, self.inputs):
+            return self.call_rows(value)
+        for i in range(self.inputs):
+            if not fabs(self.own[i]) <= self.largest:
+                check_finite(new_vector(self.own, self.inputs), self.argument, self.largest)
+        self.one(self.own, <double *>cnp.PyArray_DATA(out), self.own + self.inputs)
+        return out
+
+    cdef object call_rows(self, value):
+        array, single = as_one_or_rows(value, self.inputs, self.argument)
+        if single:
+            return self.call(array[0])
+        check_finite(array, self.argument, self.largest)
+        cdef const double *rows = <double *>cnp.PyArray_DATA(array)
+        cdef Py_ssize_t count = len(array), first = 0, lane, lanes, i
+        # Column order lets each block go straight to its place.
+        result = np.empty((count, self.outputs), order="F")
+        cdef double *out = <double *>cnp.PyArray_DATA(result)
+        cdef Arena arena = Arena()
+        cdef double *z = arena.zeros((self.inputs + self.outputs + self.scratch_size) * LANES)
+        cdef double *tail = z + self.inputs * LANES
+        cdef double *scratch = tail + self.outputs * LANES
+        with nogil:
+            while first < count:
+                lanes = min(<Py_ssize_t>LANES, count - first)
+                for i in range(self.inputs):
+                    for lane in range(LANES):
+                        z[i * LANES + lane] = rows[(first + min(lane, lanes - 1)) * self.inputs + i]
+                if lanes == LANES:
+                    self.block(z, out + first, count, scratch)
+                else:
+                    self.block(z, tail, LANES, scratch)
+                    for i in range(self.outputs):
+                        copy(out + i * count + first, tail + i * LANES, lanes)
+                first += lanes
+        return result
+
+
+cdef class Caller:
+    """The base of public callables, which reach their kernel with no Python frame between."""
+
+    def __init__(self, RowFunction kernel not None):
+        self._kernel = kernel
+
+    def __call__(self, x):
+        return self._kernel.call(x)
+
+
+cdef int place(tuple term, dict rows, list left, list right) except -1:
+    """The table row of a monomial, given as its variables in order; added if it is missing."""
+    cdef int cut, middle = len(term) // 2, a, b
+    if term not in rows:
+        for cut in range(middle, len(term)):
+            if term[:cut] in rows and term[cut:] in rows:
+                middle = cut
+                break
+        a = place(term[:middle], rows, left, right)
+        b = place(term[middle:], rows, left, right)
+        rows[term] = len(left)
+        left.append(a)
+        right.append(b)
+    return rows[term]
+
+
+def multiplication_plan(exponents):
+    """Arrays (left, right, row): table[i] = table[left[i]] * table[right[i]] after the variables,
+    and monomial k is table[row[k]]. Monomials given in order of degree keep their order."""
+    cdef const Py_ssize_t[:, ::1] powers = np.ascontiguousarray(exponents, np.intp)
+    cdef Py_ssize_t k, i, size = powers.shape[1]
+    cdef dict rows = {(): 0}
+    cdef list left = [0] * (size + 1), right = [0] * (size + 1), row = [0] * len(powers), term
+    for i in range(size):
+        rows[(i,)] = i + 1
+    for k in np.argsort(np.sum(powers, 1), kind="stable").tolist():
+        term = []
+        for i in range(size):
+            if powers[k, i]:
+                term += [i] * powers[k, i]
+        row[k] = place(tuple(term), rows, left, right)
+    return np.array(left, np.intc), np.array(right, np.intc), np.array(row, np.intc)
+
+
+cdef class Polynomials(RowFunction):
+    """out[output[k]] is the sum over k of weights[k] * z ** exponents[monomial[k]].
+
+    `output` is in rising order.
+    """
+
+    def __init__(self, exponents, monomial, output, weights, int outputs):
+        left, right, row = multiplication_plan(exponents)
+        self.inputs, self.outputs, self.terms = exponents.shape[1], outputs, len(weights)
+        self.scratch_size = len(left)
+        self.largest = min(LARGEST, 1e300 ** (1.0 / exponents.sum(1).max(initial=1)))
+        self.weights = self.arena.floats(weights, "weights")
+        self.plan.first, self.plan.size, self.plan.outputs = self.inputs + 1, len(left), outputs
+        self.plan.left, self.plan.right = self.arena.ints(left), self.arena.ints(right)
+        self.plan.start = self.arena.ints(np.searchsorted(output, np.arange(outputs + 1)))
+        self.plan.index = self.arena.ints(row[monomial])
+
+    @staticmethod
+    def of(exponents, coefficients, keep_zeros=False):
+        """From one row of coefficients for each output, one column for each monomial."""
+        present = np.ones(coefficients.shape, bool) if keep_zeros else coefficients != 0
+        used = present.any(0)
+        output, monomial = np.nonzero(present[:, used])
+        return Polynomials(
+            exponents[used], monomial, output, coefficients[present], len(coefficients)
+        )
+
+    @staticmethod
+    def features(exponents, factors=None):
+        """Each monomial, times its factor, as an output of its own."""
+        each = np.arange(len(exponents))
+        weights = np.ones(len(each)) if factors is None else factors
+        return Polynomials(exponents, each, each, weights, len(each))
+
+    @property
+    def coefficients(self):
+        """The weights themselves, for a search that changes them in place."""
+        return self.arena.saved["weights"]
+
+    cdef void weighted(
+        self, const double *z, const double *weights, double *out, double *table
+    ) noexcept nogil:
+        cdef int i
+        table[0] = 1
+        for i in range(self.inputs):
+            table[i + 1] = z[i]
+        vector.one(&self.plan, table, weights, out)
+
+    cdef int one(self, const double *z, double *out, double *scratch) except -1 nogil:
+        self.weighted(z, self.weights, out, scratch)
+        return 0
+
+    cdef void fill(self, const double *z, double *table) noexcept nogil:
+        """The table of a block."""
+        cdef int lane
+        for lane in range(LANES):
+            table[lane] = 1
+        copy(table + LANES, z, self.inputs * LANES)
+        vector.products(&self.plan, table)
+
+    cdef int block(
+        self, const double *z, double *out, Py_ssize_t stride, double *scratch
+    ) except -1 nogil:
+        self.fill(z, scratch)
+        vector.combine(&self.plan, scratch, self.weights, out, stride)
+        return 0

@@ -1,0 +1,208 @@
+/* The vector primitives. The second half of this file is written once, and the first half
+ * includes it again for each vector width.
+ *
+ * A block holds LANES samples, one row of LANES doubles for each quantity. Sparse matrices are
+ * in compressed rows: row r has the entries start[r] <= k < start[r + 1]. */
+#ifndef SIMD_TYPES
+#define SIMD_TYPES
+#include <stddef.h>
+#define LANES 32
+
+typedef struct {
+    int first, size, outputs;
+    int *left, *right, *start, *index;
+} Plan;
+
+typedef struct {
+    int columns, stride, span;
+    double cap, *upper, *diagonal, *samples, *gains, *alpha, *work;
+} Factors;
+
+typedef struct {
+    void (*one)(const Plan *, double *, const double *, double *);
+    void (*products)(const Plan *, double *);
+    void (*combine)(const Plan *, const double *, const double *, double *, ptrdiff_t);
+    void (*dots)(const Plan *, const double *, const double *, const double *, double *);
+    void (*bierman)(const Factors *, int, double);
+} Primitives;
+#endif
+
+#if defined(SIMD_DEFINE) && !defined(WIDTH)
+
+#define PASTE(name, width) name##_##width
+#define EXPAND(name, width) PASTE(name, width)
+#define NAME(name) EXPAND(name, WIDTH)
+
+#define TARGET
+#define WIDTH 1
+#include "simd.h"
+#if defined(__GNUC__)
+#define TARGET
+#define WIDTH 2
+#include "simd.h"
+#endif
+#if defined(__GNUC__) && defined(__x86_64__)
+#define X86
+#define TARGET __attribute__((target("avx2,fma")))
+#define WIDTH 4
+#include "simd.h"
+#define TARGET __attribute__((target("avx512f,avx2,fma")))
+#define WIDTH 8
+#include "simd.h"
+#endif
+
+/* Point `to` at the widest primitives that run here, up to `most` doubles. Return that width. */
+#define USE(w)                                                                    \
+    return to->one = one_##w, to->products = products_##w, to->combine = combine_##w, \
+           to->dots = dots_##w, to->bierman = bierman_##w, w
+static int choose_primitives(Primitives *to, int most) {
+#ifdef X86
+    if (most >= 8 && __builtin_cpu_supports("avx512f")) USE(8);
+    if (most >= 4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) USE(4);
+#endif
+#ifdef __GNUC__
+    if (most >= 2) USE(2);
+#endif
+    USE(1);
+}
+
+#elif defined(WIDTH)
+
+#define V NAME(vector)
+#if WIDTH == 1
+typedef double V;
+#define INLINE static inline
+#else
+typedef double V __attribute__((vector_size(8 * WIDTH), aligned(8), may_alias));
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#endif
+#define ROW (LANES / WIDTH)
+
+INLINE double NAME(total)(V v) {
+#if WIDTH == 1
+    return v;
+#elif WIDTH == 2
+    return v[0] + v[1];
+#else
+    union { V whole; vector_2 part[WIDTH / 2]; } split = {v};
+    vector_2 sum = split.part[0];
+    for (int i = 1; i < WIDTH / 2; i++) sum += split.part[i];
+    return sum[0] + sum[1];
+#endif
+}
+
+/* `products` and then `combine`, for a single sample. */
+TARGET static void NAME(one)(const Plan *p, double *table, const double *weight, double *out) {
+    for (int i = p->first; i < p->size; i++) table[i] = table[p->left[i]] * table[p->right[i]];
+    for (int r = 0; r < p->outputs; r++) {
+        double sum = 0;
+        for (int k = p->start[r]; k < p->start[r + 1]; k++) sum += weight[k] * table[p->index[k]];
+        out[r] = sum;
+    }
+}
+
+/* Fill a block of monomials: each row is the product of two earlier ones. */
+TARGET static void NAME(products)(const Plan *p, double *table) {
+    V *rows = (V *)table;
+    for (int i = p->first; i < p->size; i++) {
+        const V *a = rows + p->left[i] * ROW, *b = rows + p->right[i] * ROW;
+        for (int v = 0; v < ROW; v++) rows[i * ROW + v] = a[v] * b[v];
+    }
+}
+
+/* out[r] = sum over k of weight[k] * table[index[k]]; rows of `out` are `stride` apart. */
+TARGET static void NAME(combine)(const Plan *p, const double *table, const double *weight,
+                                 double *out, ptrdiff_t stride) {
+    for (int r = 0; r < p->outputs; r++) {
+        V sum[ROW];
+        for (int v = 0; v < ROW; v++) sum[v] = (V){0};
+        for (int k = p->start[r]; k < p->start[r + 1]; k++) {
+            const V *row = (const V *)table + p->index[k] * ROW;
+            for (int v = 0; v < ROW; v++) sum[v] += weight[k] * row[v];
+        }
+        for (int v = 0; v < ROW; v++) ((V *)(out + r * stride))[v] = sum[v];
+    }
+}
+
+/* out[k] += sum over lanes of scale * left[r] * table[index[k]]: the transpose of `combine`. */
+TARGET static void NAME(dots)(const Plan *p, const double *table, const double *left,
+                              const double *scale, double *out) {
+    for (int r = 0; r < p->outputs; r++) {
+        V a[ROW];
+        for (int v = 0; v < ROW; v++) a[v] = ((const V *)left)[r * ROW + v] * ((const V *)scale)[v];
+        for (int k = p->start[r], end = p->start[r + 1]; k < end; k++) {
+            const V *row = (const V *)table + p->index[k] * ROW;
+            V even = a[0] * row[0], odd = a[1] * row[1];
+            for (int v = 2; v < ROW; v += 2) even += a[v] * row[v], odd += a[v + 1] * row[v + 1];
+            out[k] += NAME(total)(even + odd);
+        }
+    }
+}
+
+/* One pass over `count` columns of U from column j: apply the present sample's update, and
+ * form f = U's and the running sums alpha for the sample `next`. */
+INLINE void NAME(panel)(const Factors *p, int j, int count, V *gain, const V *next, int update,
+                        int project, double *alpha) {
+    V *u = (V *)(p->upper + (ptrdiff_t)j * p->stride), sum[4] = {0};
+    double *f = p->work, *v = f + p->stride, *step = v + p->stride, *alphas = step + p->stride;
+    double vs[4], steps[4];
+    ptrdiff_t stride = p->stride / WIDTH;
+    for (int c = 0; c < count; c++) vs[c] = v[j + c], steps[c] = step[j + c];
+    for (int i = 0; i * WIDTH < j + count; i++) {
+        V k = update ? gain[i] : (V){0}, s = project ? next[i] : (V){0};
+        for (int c = 0; c < count; c++) {
+            V old = u[c * stride + i], now = old;
+            if (update) u[c * stride + i] = now = old - steps[c] * k, k += vs[c] * old;
+            if (project) sum[c] += now * s;
+        }
+        if (update) gain[i] = k;
+    }
+    for (int c = 0; project && c < count; c++) {
+        double dot = f[j + c] = NAME(total)(sum[c]);
+        alphas[j + c + 1] = *alpha += p->diagonal[j + c] * dot * dot;
+    }
+}
+
+INLINE void NAME(panels)(const Factors *factors, int from, int to, double *gain,
+                         const double *next, int update, int project, double alpha) {
+    const Factors p = *factors;
+    p.work[3 * p.stride + from] = alpha;
+    for (; from + 4 <= to; from += 4)
+        NAME(panel)(&p, from, 4, (V *)gain, (const V *)next, update, project, &alpha);
+    if (from < to) NAME(panel)(&p, from, 2, (V *)gain, (const V *)next, update, project, &alpha);
+}
+
+/* Bierman's rank-one update of U D U' by each of `count` samples, in order; see rls.pyx.
+ * Columns go `span` at a time through all the samples, so that they stay in the cache. */
+TARGET static void NAME(bierman)(const Factors *p, int count, double forgetting) {
+    const ptrdiff_t stride = p->stride;
+    const double growth = 1 / forgetting, cap = p->cap;
+    double *f = p->work, *v = f + stride, *step = v + stride, *alphas = step + stride;
+    double *__restrict d = p->diagonal;
+    for (int t = 0; t < count; t++) p->alpha[t] = forgetting;
+    for (int from = 0; from < p->columns; from += p->span) {
+        int to = from + p->span < p->columns ? from + p->span : p->columns;
+        NAME(panels)(p, from, to, 0, p->samples, 0, 1, p->alpha[0]);
+        for (int t = 0; t < count; t++) {
+            double *gain = p->gains + (p->span < p->columns ? t * stride : 0);
+            p->alpha[t] = alphas[to];
+            for (int j = from; j < to; j++) {
+                double shrunk = d[j] * growth * (alphas[j] / alphas[j + 1]);
+                v[j] = d[j] * f[j], step[j] = f[j] / alphas[j];
+                d[j] = shrunk < cap ? shrunk : cap;
+            }
+            for (int i = (from + WIDTH - 1) / WIDTH; i * WIDTH < to; i++) ((V *)gain)[i] = (V){0};
+            if (t + 1 < count)
+                NAME(panels)(p, from, to, gain, p->samples + (t + 1) * stride, 1, 1, p->alpha[t + 1]);
+            else
+                NAME(panels)(p, from, to, gain, 0, 1, 0, 0);
+        }
+    }
+}
+
+#undef V
+#undef ROW
+#undef INLINE
+#undef TARGET
+#undef WIDTH
+#endif

@@ -1,0 +1,138 @@
+"""The one-step prediction: polynomials for the change in each state, and for the cost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import log
+
+import numpy as np
+
+from rlspi._ext.stepwise import select
+from rlspi._improve.outcome import Refusal
+from rlspi._monomials import Space
+from rlspi._statistics import Layout, Statistics
+from rlspi._validation import Array, Indices
+from rlspi.task import Task
+
+MOST_TERMS = 160
+# A fit is good enough once this share of its target's sum of squares is left.
+PRECISION = 1e-9
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Row i of `weights` predicts the change in state i, and the last row the cost.
+
+    The cost is `(reward_origin - reward) / reward_scale`. For each row, `terms` are the monomials
+    that the data chose and `noise` is the variance of what they leave.
+    """
+
+    task: Task
+    space: Space
+    statistics: Statistics
+    gram: Array
+    weights: Array
+    terms: list[Indices]
+    noise: Array
+    reward_scale: float
+
+    @property
+    def degree(self) -> int:
+        """That of the dynamics."""
+        return int(self.space.degrees[self.weights[:-1].any(0)].max(initial=1))
+
+    @property
+    def box(self) -> Array:
+        """The low and high ends of (x, u)."""
+        box: Array = (self.task._box - self.task._centre) / self.task._half_width
+        return box
+
+    def covariance(self, row: int) -> Array:
+        """That of the weights of one row's terms."""
+        terms = self.terms[row]
+        result: Array = self.noise[row] * np.linalg.inv(self.gram[terms[:, None], terms])
+        return result
+
+    def states_are_tied(self) -> bool:
+        """Whether the states obey an equation of degree 1 or 2, as a cosine and its sine do."""
+        own = np.flatnonzero(_of_states(self.space, self.task.n_states) & (self.space.degrees <= 2))
+        block = self.gram[own[:, None], own]
+        root = np.sqrt(block.diagonal()) + 1e-300
+        return bool(np.linalg.eigvalsh(block / root / root[:, None])[0] < 1e-10)
+
+
+def _of_states(space: Space, n: int) -> Array:
+    return np.asarray(space.exponents[:, n:].sum(1) == 0)
+
+
+def fit(task: Task, layout: Layout, statistics: Statistics) -> Prediction:
+    """Choose each row's terms by an extended BIC, and fit them by least squares."""
+    space, n = layout.space, task.n_states
+    linear, quadratic = (int((space.degrees <= degree).sum()) for degree in (1, 2))
+    samples, needed = float(statistics.sums[0]), quadratic + 2 * linear
+    if samples < needed:
+        raise Refusal("samples", _too_few(statistics, needed))
+    gram = statistics.sums[layout.where[: space.size, : space.size]]
+    cross = statistics.sums[layout.where[space.size :, : space.size]]
+    squares = statistics.sums[layout.where.diagonal()[space.size :]]
+    price = (log(samples) + 2 * log(space.size)) / samples
+    _check_excitation(task, space, gram, statistics, price)
+
+    weights, noise, terms = np.zeros((n + 1, space.size)), np.zeros(n + 1), []
+    spreads = np.maximum(squares - cross[:, 0] ** 2 / samples, 1e-5 * squares)
+    for row, forced in enumerate([linear] * n + [quadratic]):
+        most = min(space.size, forced + min(MOST_TERMS, int(samples - forced) // 3))
+        floor = PRECISION * spreads[row]
+        chosen, fitted, residual = select(
+            gram, cross[row], squares[row], space.degrees, forced, most, price, floor
+        )
+        # Terms that are there by force, but are mere rounding, would only slow the rollouts.
+        real = fitted**2 * gram.diagonal()[chosen] > 1e-22 * squares[row]
+        weights[row, chosen], noise[row] = fitted * real, residual / (samples - len(chosen))
+        terms.append(chosen)
+    scale = float(np.sqrt(spreads[n] / samples)) or 1.0
+    weights[n] /= -scale
+    noise[n] /= scale**2
+    return Prediction(task, space, statistics, gram, weights, terms, noise, scale)
+
+
+def _too_few(statistics: Statistics, needed: int) -> str:
+    reason = f"Too few samples: this task needs at least {needed} usable rows, and more is better."
+    if statistics.steps >= 2 * needed:
+        reason += (
+            " Most rows were left out, for lying far outside the bounds, being at rest or ending"
+            " an episode, or were forgotten. Check the bounds and their units, and `forgetting`."
+        )
+    return reason
+
+
+def _check_excitation(
+    task: Task, space: Space, gram: Array, statistics: Statistics, price: float
+) -> None:
+    """Refuse data in which an action is a function of the state, or a state does not move."""
+    n, samples = task.n_states, gram[0, 0]
+    spreads = gram.diagonal() - gram[0] ** 2 / samples
+    # Noise that the agent added itself is known to be free of the state, however small it is.
+    least = 1e-10 if 2 * statistics.explored > statistics.samples else 0.003
+    for j in range(task.n_actions):
+        column = 1 + n + j
+        allowed = _of_states(space, n) | (space.degrees == 1)
+        allowed[column] = False
+        floor = least * spreads[column] + 1e-12 * gram[column, column]
+        most = min(space.size, 1 + space.variables + min(60, int(samples) // 8))
+        degrees = np.where(allowed, space.degrees, -1)
+        forced = 1 + space.variables
+        square = gram[column, column]
+        if select(gram, gram[column], square, degrees, forced, most, price, floor)[2] <= floor:
+            raise Refusal(
+                "excitation",
+                f"No excitation: action {j} is constant in the data, or follows from the state and "
+                "the other actions, so its effect cannot be told. Add noise or steps to it, with "
+                "`exploration` or in the recording.",
+            )
+    if (still := spreads[1 : 1 + n] < samples * 0.01**2).any():
+        raise Refusal(
+            "excitation",
+            f"Too little excitation: state {int(np.argmax(still))} varies by under 1% of its "
+            "bounds in the data. Move the plant further, or narrow state_bounds.",
+        )

@@ -1,0 +1,87 @@
+"""Section 4 of Zhu & Zhao: the mass-spring example."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlspi import plants
+from rlspi._validation import Array
+from rlspi.classic import ClassicRLSPI
+from rlspi.plant import Plant
+from rlspi.policy import Policy
+
+STEPS = 100_000
+TRIAL_LENGTH = 1000
+START = (-0.2, 0.2)
+# From START, by trajectory optimisation on the plant's equations.
+OPTIMAL_COST = 0.792642
+
+
+def _start(rng: np.random.Generator) -> tuple[float, float]:
+    return START
+
+
+def experiment(rng: Any = None, **settings: Any) -> tuple[ClassicRLSPI, Plant]:
+    """The paper's agent and plant, ready for `agent.learn(plant, steps=100_000)`.
+
+    `settings` replace any of the arguments given to `ClassicRLSPI`.
+    """
+    spring = plants.mass_spring()
+    paper: dict[str, Any] = {
+        "initial_policy": [[0.3, 0.3]],
+        "q_basis": (2, 4, 6),
+        "policy_basis": (1, 3, 5),
+        "learning_rate": 0.1,
+    }
+    agent = ClassicRLSPI(spring.task, rng, **paper | settings)
+    return agent, Plant(spring.task, spring.step, spring.reward, _start)
+
+
+def cost(policy: Policy) -> float:
+    """The cost of one trial from the paper's start, without exploration."""
+    return _trial(policy)[1]
+
+
+def _trial(control: Any, observe: Any = None) -> tuple[Array, float]:
+    """The rows (x, u) of one trial, and its cost."""
+    spring, x, rows, total = plants.mass_spring(), np.array(START), [], 0.0
+    for _ in range(TRIAL_LENGTH):
+        u = control(x)
+        reward, x_next = spring.reward(x, u), spring.step(x, u)
+        if observe is not None:
+            observe(x, u, reward, x_next)
+        rows.append([*x, *u])
+        x, total = x_next, total - reward
+    return np.array(rows), total
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """What Figure 1 shows: every tenth trial, the final policy's, and each policy's cost."""
+
+    trials: dict[int, Array]
+    final: Array
+    steps: list[int]
+    costs: list[float]
+
+    def plot(self) -> Any:
+        """Draw the three panels of Figure 1, and return the Matplotlib figure."""
+        from rlspi.plotting import paper_figure
+
+        return paper_figure(self, OPTIMAL_COST)
+
+
+def record(agent: ClassicRLSPI, plant: Plant, trials: int = STEPS // TRIAL_LENGTH) -> Record:
+    """Run the experiment trial by trial, which gives the same bits as one call of `learn`."""
+    shown, steps, costs = {}, [agent.steps], [cost(agent.policy)]
+    for trial in range(trials):
+        if trial % 10 == 0:
+            shown[steps[-1]] = _trial(agent.act, agent.observe)[0]
+        else:
+            agent.learn(plant, TRIAL_LENGTH)
+        steps.append(agent.steps)
+        costs.append(cost(agent.policy))
+    return Record(shown, _trial(agent.policy)[0], steps, costs)

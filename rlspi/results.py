@@ -1,0 +1,65 @@
+"""What a learner reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from rlspi._validation import Array
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The outcome of an improvement. Print it.
+
+    Attributes:
+        passed: Whether the agent's policy passed the check on the data so far.
+        cause: One word for why not, such as "excitation" or "discount"; "" if it passed.
+        reason: What was found and, if it did not pass, what to change.
+        steps: How many transitions the agent had seen.
+        samples: How many of them it could use.
+        degree: The degree of the fitted prediction or, for `ClassicRLSPI`, of Q.
+        cost: The mean predicted cost from the check's starts, over that of the equilibrium.
+        held: The share of those starts that the policy brought to the equilibrium.
+    """
+
+    passed: bool
+    cause: str
+    reason: str
+    steps: int = 0
+    samples: int = 0
+    degree: int = 0
+    cost: float | None = None
+    held: float | None = None
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        facts = f"{self.samples:,} samples"
+        if self.samples != self.steps:
+            facts += f" of {self.steps:,} steps"
+        if self.degree:
+            facts += f", degree {self.degree}"
+        return f"{'Passed' if self.passed else 'Not passed'} ({facts}). {self.reason}"
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """A summary of a run, whose size is bounded however long the run is.
+
+    Attributes:
+        steps: The step at which each of up to 512 equal stretches ended.
+        rewards: The mean reward a step in each stretch, exploration included.
+        verdicts: The latest 100 verdicts of `RLSPI`, oldest first.
+    """
+
+    steps: Any
+    rewards: Array
+    verdicts: tuple[Verdict, ...]
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the learning curve, and return its Matplotlib axes."""
+        from rlspi.plotting import learning_curve
+
+        return learning_curve(self, ax)

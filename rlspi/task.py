@@ -1,0 +1,157 @@
+"""What is to be controlled, and to what end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlspi._validation import Array, as_floats, as_positive, as_vector, check_finite, frozen
+
+MAX_VARIABLES = 60
+
+
+def as_box(bounds: Any, name: str, size: int | None = None) -> tuple[Array, Array]:
+    """A pair (low, high) of vectors with low < high. Infinite ends pass only if `size` is given."""
+    try:
+        low, high = bounds
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a pair (low, high), got {bounds!r:.80}") from None
+    low, high = (np.atleast_1d(as_floats(end, name)) for end in (low, high))
+    if low.ndim != 1 or low.shape != high.shape or len(low) != (size or len(low) or 1):
+        raise ValueError(
+            f"{name} must be (low, high), two vectors of {size or 'the same'} length, "
+            f"got shapes {low.shape} and {high.shape}"
+        )
+    if size is None:
+        check_finite(low, f"the low end of {name}")
+        check_finite(high, f"the high end of {name}")
+    if not (low < high).all():
+        i = int(np.argmin(low < high))
+        raise ValueError(
+            f"{name} must be (low, high) with low < high, but entry {i} has {low[i]} and {high[i]}"
+        )
+    return frozen(low), frozen(high)
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Task:
+    """A control problem, in the user's own units.
+
+    Args:
+        state_bounds: `(low, high)`, the region of interest. The plant may leave it.
+        action_bounds: `(low, high)`, hard limits on the actions.
+        equilibrium: `(x_eq, u_eq)`, the steady state to hold; `(x_eq, None)` if only the set point
+            is known; or None, for `RLSPI` to find the steady state with the best reward.
+        discount: In (0, 1].
+        dt: The sample time. It travels with checkpoints and exported C.
+    """
+
+    state_bounds: tuple[Array, Array]
+    action_bounds: tuple[Array, Array]
+    equilibrium: tuple[Array, Array | None] | None
+    discount: float
+    dt: float | None
+
+    def __init__(
+        self,
+        state_bounds: tuple[ArrayLike, ArrayLike],
+        action_bounds: tuple[ArrayLike, ArrayLike],
+        equilibrium: tuple[ArrayLike, ArrayLike | None] | None = None,
+        discount: float = 1.0,
+        dt: float | None = None,
+    ) -> None:
+        states, actions = (
+            as_box(state_bounds, "state_bounds"),
+            as_box(action_bounds, "action_bounds"),
+        )
+        if len(states[0]) + len(actions[0]) > MAX_VARIABLES:
+            raise ValueError(
+                f"{len(states[0])} states and {len(actions[0])} actions pass the limit of "
+                f"{MAX_VARIABLES} in all"
+            )
+        vars(self).update(
+            state_bounds=states,
+            action_bounds=actions,
+            equilibrium=None if equilibrium is None else _as_point(equilibrium, states, actions),
+            discount=as_positive(discount, "discount", 1),
+            dt=None if dt is None else as_positive(dt, "dt"),
+        )
+
+    @property
+    def n_states(self) -> int:
+        """The length of a state."""
+        return len(self.state_bounds[0])
+
+    @property
+    def n_actions(self) -> int:
+        """The length of an action."""
+        return len(self.action_bounds[0])
+
+    @property
+    def _box(self) -> Array:
+        """The low and the high ends of (x, u)."""
+        return np.concatenate([self.state_bounds, self.action_bounds], 1)
+
+    @property
+    def _half_width(self) -> Array:
+        low, high = self._box
+        half: Array = (high - low) / 2
+        return half
+
+    @property
+    def _centre(self) -> Array:
+        """The equilibrium as (x, u), with the middle of the boxes for what is not declared."""
+        centre: Array = self._box.mean(0)
+        known = np.concatenate([[], *(part for part in self.equilibrium or () if part is not None)])
+        centre[: len(known)] = known
+        return centre
+
+    def _arguments(self) -> dict[str, Any]:
+        """What rebuilds this task, in the types of JSON."""
+        return {
+            name: [part if part is None else part.tolist() for part in value]
+            if isinstance(value, tuple)
+            else value
+            for name, value in vars(self).items()
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Task, tuple(self._arguments().values())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Task) and self._arguments() == other._arguments()
+
+    def __hash__(self) -> int:
+        return hash((self.n_states, self.n_actions, self.discount, self.dt))
+
+    def __repr__(self) -> str:
+        return f"Task({', '.join(f'{name}={value}' for name, value in self._arguments().items())})"
+
+
+def _as_point(
+    equilibrium: Any, states: tuple[Array, Array], actions: tuple[Array, Array]
+) -> tuple[Array, Array | None]:
+    def inside(value: object, box: tuple[Array, Array], kind: str) -> Array:
+        name = f"the {kind} of equilibrium=(x_eq, u_eq)"
+        point = check_finite(as_vector(value, len(box[0]), name), name)
+        if ((point < box[0]) | (point > box[1])).any():
+            raise ValueError(f"{name} is {point}, outside {kind}_bounds, {box[0]} to {box[1]}")
+        return frozen(point)
+
+    try:
+        x, u = equilibrium
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"equilibrium must be (x_eq, u_eq) or (x_eq, None), got {equilibrium!r:.80}"
+        ) from None
+    return inside(x, states, "state"), None if u is None else inside(u, actions, "action")
+
+
+def check_task(task: object) -> Task:
+    if not isinstance(task, Task):
+        hint = "; pass plant.task" if hasattr(task, "task") else ""
+        raise TypeError(f"task must be an rlspi.Task, got {type(task).__name__}{hint}")
+    return task
