@@ -11,12 +11,33 @@ import numpy as np
 
 from libc.math cimport pow
 from libc.stdint cimport int32_t
+from scipy.linalg.cython_blas cimport daxpy, ddot
 
 cdef enum:
     BATCH = 128  # transitions between two refreshes of the steps
+    WIDE = 24  # features from which BLAS's wider vectors repay its call
 
 # Keeps the step of a feature that has always been zero finite.
 cdef double TINY = 1e-200
+
+
+cdef inline double dot(int k, const double *x, const double *y) noexcept nogil:
+    cdef int j, one = 1
+    cdef double total = 0
+    if k >= WIDE:
+        return ddot(&k, <double *>x, &one, <double *>y, &one)
+    for j in range(k):
+        total += x[j] * y[j]
+    return total
+
+
+cdef inline void add(int k, double factor, double *x, double *y) noexcept nogil:
+    cdef int j, one = 1
+    if k >= WIDE:
+        daxpy(&k, &factor, x, &one, y, &one)
+    else:
+        for j in range(k):
+            y[j] += factor * x[j]
 
 
 cdef inline void add_squares(Py_ssize_t k, const double *phi, double *squares) noexcept nogil:
@@ -38,7 +59,7 @@ cdef class Sarsa:
 
     cdef const int32_t[::1] starts, columns
     cdef const double[::1] entries
-    cdef double[::1] weights, squares, gains, zeros
+    cdef double[::1] weights, squares, gains, zeros, direction
     cdef double discount, time
     cdef bint dense
 
@@ -55,6 +76,7 @@ cdef class Sarsa:
         self.dense = starts is None
         self.squares = np.full(weights.shape[0], TINY)
         self.gains = np.zeros(weights.shape[0])
+        self.direction = np.zeros(weights.shape[0])
         self.zeros = np.zeros(weights.shape[0])
 
     def learn(
@@ -94,44 +116,28 @@ cdef class Sarsa:
         self, Py_ssize_t count, const int32_t *pairs, const double *rewards,
         const int32_t *successors, double rate, double *total, double remaining,
     ) noexcept nogil:
-        cdef Py_ssize_t k = self.weights.shape[0], t, j, lane
+        cdef int k = <int>self.weights.shape[0], j
+        cdef Py_ssize_t t, width = k
         cdef const double *table = &self.entries[0]
         cdef const double *phi
         cdef const double *ahead
         cdef double *w = &self.weights[0]
         cdef double *gains = &self.gains[0]
-        cdef double discount = self.discount, error, reach, change, share
-        cdef double errors[4]
-        cdef double reaches[4]
+        cdef double *direction = &self.direction[0]
+        cdef double error
         for t in range(count):
-            add_squares(k, table + pairs[t] * k, &self.squares[0])
+            add_squares(k, table + pairs[t] * width, &self.squares[0])
         for j in range(k):
             gains[j] = 1 / self.squares[j]
         for t in range(count):
-            phi = table + pairs[t] * k
-            ahead = &self.zeros[0] if successors[t] < 0 else table + successors[t] * k
-            # Separate partial sums let the compiler use vectors without reordering additions.
-            for lane in range(4):
-                errors[lane] = reaches[lane] = 0
-            j = 0
-            while j + 4 <= k:
-                for lane in range(4):
-                    errors[lane] += (discount * ahead[j + lane] - phi[j + lane]) * w[j + lane]
-                    reaches[lane] += gains[j + lane] * phi[j + lane] * phi[j + lane]
-                j += 4
-            error, reach = rewards[t], 0
-            while j < k:
-                error += (discount * ahead[j] - phi[j]) * w[j]
-                reach += gains[j] * phi[j] * phi[j]
-                j += 1
-            error += (errors[0] + errors[2]) + (errors[1] + errors[3])
-            reach += (reaches[0] + reaches[2]) + (reaches[1] + reaches[3])
-            error = scaled_error(error, rate, reach)
-            share = remaining - t
+            phi = table + pairs[t] * width
+            ahead = &self.zeros[0] if successors[t] < 0 else table + successors[t] * width
             for j in range(k):
-                change = error * (gains[j] * phi[j])
-                w[j] += change
-                total[j] += share * change
+                direction[j] = gains[j] * phi[j]
+            error = rewards[t] + self.discount * dot(k, ahead, w) - dot(k, phi, w)
+            error = scaled_error(error, rate, dot(k, direction, phi))
+            add(k, error, direction, w)
+            add(k, error * (remaining - t), direction, total)
 
     cdef void sparse_batch(
         self, Py_ssize_t count, const int32_t *pairs, const double *rewards,

@@ -6,7 +6,9 @@ from rlspi._validation import Array
 
 @disjoint_base
 class Alias:
-    def __new__(cls, starts: NDArray[np.int32], outcomes: NDArray[np.int32], chances: Array) -> Self: ...
+    def __new__(
+        cls, starts: NDArray[np.int32], outcomes: NDArray[np.int32], chances: Array
+    ) -> Self: ...
 
 def walk(
     moves: Alias,

@@ -33,7 +33,9 @@ def backup(matrix: Matrix, rewards: Array, discount: float, values: Array) -> Ar
 def identity_minus(matrix: Matrix) -> Matrix:
     """I - M."""
     size = matrix.shape[0]
-    return (sparse.eye_array(size, format="csr") if sparse.issparse(matrix) else np.eye(size)) - matrix
+    return (
+        sparse.eye_array(size, format="csr") if sparse.issparse(matrix) else np.eye(size)
+    ) - matrix
 
 
 def solve(matrix: Matrix, target: Array, guess: Array | None = None) -> Array:

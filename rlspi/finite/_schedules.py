@@ -33,7 +33,9 @@ class BackOff:
             if self.damping > 1 / 8:
                 self.damping /= 2
             else:
-                self.operator = Softmax(2 * self.operator.temperature, self.operator.min_probability)
+                self.operator = Softmax(
+                    2 * self.operator.temperature, self.operator.min_probability
+                )
 
 
 class Cycles:

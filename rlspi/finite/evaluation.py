@@ -7,6 +7,7 @@ where D holds the stationary probability of each pair and P the moves between pa
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -65,7 +66,14 @@ def evaluate(
     default = 10**5 if evaluator.mdp is None else 10**6
     steps = default if steps is None else as_count(steps, "steps", FEWEST_STEPS)
     probabilities, phi = as_policy(policy, evaluator.shape), evaluator.features
-    return phi.restore(evaluator.estimate(probabilities, phi.zeros(), steps, False).weights)
+    weights = evaluator.estimate(probabilities, phi.zeros(), steps, blocks=False).weights
+    if method == "sarsa" and steps < (enough := evaluator.enough_steps(steps)):
+        warnings.warn(
+            f"after {steps:,} steps Sarsa's weights still lean toward their start at zero; "
+            f'these features and this discount need about {enough:,.0f}, or use "lstd"',
+            stacklevel=2,
+        )
+    return phi.restore(weights)
 
 
 class Estimate(NamedTuple):
@@ -120,6 +128,7 @@ class Evaluator:
         if self.mdp is not None and not self.sampled:
             return Estimate(self._exact(self.mdp, policy, start), [])
         self.sampler.follow(policy)
+        self.endings = 0
         if self.method == "lstd":
             return self._lstd(policy, start, steps, BLOCKS if blocks else 1)
         return self._sarsa(start, steps)
@@ -166,7 +175,18 @@ class Evaluator:
     def _chunks(self, steps: int, size: int) -> Iterator[Transitions]:
         """A sample in pieces, so that memory is bounded and Ctrl-C is heard."""
         for done in range(0, steps, size):
-            yield self.sampler.draw(min(size, steps - done))
+            chunk = self.sampler.draw(min(size, steps - done))
+            self.endings += int(np.count_nonzero(chunk.successors < 0))
+            yield chunk
+
+    def enough_steps(self, steps: int) -> float:
+        """How long a sample must be to forget its starting weights, judged from the last `steps`.
+
+        An error fades once each feature has been updated along the whole horizon many times.
+        Before that the weights barely move, which looks just like having converged.
+        """
+        count = min(len(self.features.kept), int(self.live.sum()) * self.shape[1])
+        return 30 * count / (1 - self.discount * (1 - self.endings / steps))
 
     def _sarsa(self, start: Array, steps: int) -> Estimate:
         """Figure 1's inner loop; the estimate is the mean of the last half of its iterates."""

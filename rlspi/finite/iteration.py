@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import warnings
 from typing import Any
@@ -51,7 +52,7 @@ def soft_policy_iteration(
         tol: The tolerance on the residual: by default 1e-8, or 0.03 when sampling. With an
             `operator` and exact evaluation it bounds the change in the policy, by default to 1e-9.
         steps: The first sample's size: by default 100,000, or 20,000 from an environment. It
-            doubles while the noise is above `tol`.
+            doubles while the noise is above `tol`, or while it is too short for the features.
         rng: Whatever `numpy.random.default_rng` takes.
         discount: For an environment; an `MDP` has its own.
         min_probability: The default operator's epsilon: 0.001, or 0.01 when sampling, and at most
@@ -73,7 +74,12 @@ def soft_policy_iteration(
     if operator is not None and min_probability is not None:
         raise ValueError("min_probability is for the default operator; yours sets its own")
     evaluator = Evaluator(mdp, features, evaluation, rng, discount)
-    phi, shape, sampled, table = evaluator.features, evaluator.shape, evaluator.sampled, evaluator.mdp
+    phi, shape, sampled, table = (
+        evaluator.features,
+        evaluator.shape,
+        evaluator.sampled,
+        evaluator.mdp,
+    )
     if table is not None and phi.tabular and not sampled:
         table.check_ergodic()
     if max_iterations is None:
@@ -85,9 +91,11 @@ def soft_policy_iteration(
     if min_probability is None:
         min_probability = min(0.01 if sampled else 0.001, 0.1 / shape[1])
     uniform = Softmax(1, min_probability)(np.zeros(shape))
-    policy = uniform if initial_policy is None else as_policy(initial_policy, shape, "initial_policy")
+    policy = (
+        uniform if initial_policy is None else as_policy(initial_policy, shape, "initial_policy")
+    )
 
-    run = _Run(evaluator, tol, steps, max_steps)
+    run = _Run(evaluator, steps, max_steps)
     weights = run.calibrate(uniform)
     back_off = BackOff(run.scale, min_probability)
     cycles = Cycles(policy.size, laps=3 if sampled else 0)
@@ -102,7 +110,8 @@ def soft_policy_iteration(
         estimate = run.last if first and initial_policy is None else run.estimate(policy, weights)
         residual = math.nan if first else run.distance(estimate.weights - weights)
         noise, used = run.noise(estimate), run.steps
-        if operator is None and not first:
+        sound = not run.short and noise <= tol
+        if operator is None and not first and not run.short:
             back_off.observe(residual, noise)
         weights = weights + back_off.damping * (estimate.weights - weights)
         improve, q = back_off.operator if operator is None else operator, phi.q(weights)
@@ -121,7 +130,7 @@ def soft_policy_iteration(
         )
 
         if sampled:
-            calm = calm + 1 if run.informed and noise <= tol and residual <= 3 * tol else 0
+            calm = calm + 1 if run.informed and sound and residual <= 3 * tol else 0
             settled, within, nearly = calm == 2, 0.1 * change, 0.1 * change
         else:
             floor = ROUNDING * largest(q) / run.scale
@@ -132,12 +141,12 @@ def soft_policy_iteration(
             break
         if operator is not None:
             # Noise alone can flip a policy back and forth.
-            real = not sampled or (noise <= tol and residual > 3 * tol)
+            real = not sampled or (sound and residual > 3 * tol)
             cycle = cycles.observe(policy, within if real else -1, nearly)
             if cycle:
                 status = "cycled"
                 break
-        if not run.afford(double=noise > tol):
+        if not run.afford(double=not sound):
             break
 
     value = uniform_value = None
@@ -161,10 +170,8 @@ def soft_policy_iteration(
 class _Run:
     """The evaluations of one run: their budget, and the scale on which they are compared."""
 
-    def __init__(
-        self, evaluator: Evaluator, tol: float, steps: int | None, max_steps: int | None
-    ) -> None:
-        self.evaluator, self.tol = evaluator, tol
+    def __init__(self, evaluator: Evaluator, steps: int | None, max_steps: int | None) -> None:
+        self.evaluator = evaluator
         size, budget = (20_000, 10**7) if evaluator.mdp is None else (100_000, 2 * 10**9)
         if max_steps is not None:
             budget = as_count(max_steps, "max_steps", 2 * FEWEST_STEPS)
@@ -179,6 +186,7 @@ class _Run:
     def estimate(self, policy: Array, start: Array) -> Estimate:
         self.left -= self.steps
         self.last = self.evaluator.estimate(policy, start, self.steps)
+        self.short = self.evaluator.sampled and self.steps < self.evaluator.enough_steps(self.steps)
         return self.last
 
     def afford(self, double: bool) -> bool:
@@ -192,14 +200,14 @@ class _Run:
         """Evaluate the uniform policy, and take the scale from its Q: the mean of max - min."""
         evaluator = self.evaluator
         weights = evaluator.features.zeros()
-        # A sample that is too short may meet no reward at all.
-        for attempt in range(8):
+        # A short sample understates the scale, and may meet no reward at all.
+        for attempt in itertools.count():
             weights = self.estimate(uniform, weights).weights
             q = evaluator.features.q(weights)[evaluator.live]
             spread = float(np.ptp(q, axis=1).mean())
             self.informed = spread > ROUNDING * largest(q) or q.shape[1] == 1
-            last = attempt == 7 or self.left < 4 * self.steps
-            if self.informed or not evaluator.sampled or last:
+            enough = not self.short and (self.informed or attempt >= 7)
+            if enough or not evaluator.sampled or self.left < 8 * self.steps:
                 break
             self.steps *= 2
         if self.informed and spread:

@@ -268,7 +268,9 @@ def _as_terminal(value: ArrayLike | None, states: int) -> Mask:
     else:
         terminal[as_indices(array.ravel(), states, "terminal states")] = True
         if array.size > terminal.sum() and array.size == states and array.max() <= 1:
-            raise ValueError("terminal looks like a mask of 0 and 1; pass booleans, or state numbers")
+            raise ValueError(
+                "terminal looks like a mask of 0 and 1; pass booleans, or state numbers"
+            )
     if terminal.all():
         raise ValueError("every state is terminal; at least one must not be")
     return terminal
