@@ -14,7 +14,7 @@ from libc.stdint cimport int32_t
 from scipy.linalg.cython_blas cimport daxpy, ddot
 
 cdef enum:
-    BATCH = 128  # transitions between two refreshes of the steps
+    BATCH = 512  # transitions between two refreshes of the steps
     WIDE = 24  # features from which BLAS's wider vectors repay its call
 
 # Keeps the step of a feature that has always been zero finite.
@@ -40,14 +40,15 @@ cdef inline void add(int k, double factor, double *x, double *y) noexcept nogil:
             y[j] += factor * x[j]
 
 
-cdef inline void add_squares(Py_ssize_t k, const double *phi, double *squares) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(k):
-        squares[j] += phi[j] * phi[j]
+cdef inline double limited(double rate, double reach) noexcept nogil:
+    return rate if rate * reach <= 1 else 1 / reach
 
 
-cdef inline double scaled_error(double error, double rate, double reach) noexcept nogil:
-    return error * (rate if rate * reach <= 1 else 1 / reach)
+cdef struct Visit:
+    int32_t pair
+    double count
+    double rate
+    double credit
 
 
 cdef class Sarsa:
@@ -59,7 +60,8 @@ cdef class Sarsa:
 
     cdef const int32_t[::1] starts, columns
     cdef const double[::1] entries
-    cdef double[::1] weights, squares, gains, zeros, direction
+    cdef double[::1] weights, squares, gains, directions
+    cdef int32_t[::1] slots
     cdef double discount, time
     cdef bint dense
 
@@ -76,8 +78,9 @@ cdef class Sarsa:
         self.dense = starts is None
         self.squares = np.full(weights.shape[0], TINY)
         self.gains = np.zeros(weights.shape[0])
-        self.direction = np.zeros(weights.shape[0])
-        self.zeros = np.zeros(weights.shape[0])
+        if self.dense:
+            self.slots = np.full(entries.shape[0] // weights.shape[0], -1, np.int32)
+            self.directions = np.empty(min(entries.shape[0], BATCH * weights.shape[0]))
 
     def learn(
         self,
@@ -117,27 +120,45 @@ cdef class Sarsa:
         const int32_t *successors, double rate, double *total, double remaining,
     ) noexcept nogil:
         cdef int k = <int>self.weights.shape[0], j
-        cdef Py_ssize_t t, width = k
+        cdef Py_ssize_t t, slot, used = 0, width = k
         cdef const double *table = &self.entries[0]
         cdef const double *phi
-        cdef const double *ahead
         cdef double *w = &self.weights[0]
+        cdef double *directions = &self.directions[0]
         cdef double *gains = &self.gains[0]
-        cdef double *direction = &self.direction[0]
+        cdef double *squares = &self.squares[0]
+        cdef int32_t *slots = &self.slots[0]
         cdef double error
+        # What does not depend on the weights is done once for each distinct pair of the batch.
+        cdef Visit visits[BATCH]
         for t in range(count):
-            add_squares(k, table + pairs[t] * width, &self.squares[0])
-        for j in range(k):
-            gains[j] = 1 / self.squares[j]
-        for t in range(count):
-            phi = table + pairs[t] * width
-            ahead = &self.zeros[0] if successors[t] < 0 else table + successors[t] * width
+            if slots[pairs[t]] < 0:
+                slots[pairs[t]] = <int32_t>used
+                visits[used] = Visit(pairs[t], 0, 0, 0)
+                used += 1
+            visits[slots[pairs[t]]].count += 1
+        for slot in range(used):
+            phi = table + visits[slot].pair * width
             for j in range(k):
-                direction[j] = gains[j] * phi[j]
-            error = rewards[t] + self.discount * dot(k, ahead, w) - dot(k, phi, w)
-            error = scaled_error(error, rate, dot(k, direction, phi))
-            add(k, error, direction, w)
-            add(k, error * (remaining - t), direction, total)
+                squares[j] += visits[slot].count * phi[j] * phi[j]
+        for j in range(k):
+            gains[j] = 1 / squares[j]
+        for slot in range(used):
+            phi = table + visits[slot].pair * width
+            for j in range(k):
+                directions[slot * width + j] = gains[j] * phi[j]
+            visits[slot].rate = limited(rate, dot(k, directions + slot * width, phi))
+        for t in range(count):
+            slot = slots[pairs[t]]
+            error = rewards[t] - dot(k, table + pairs[t] * width, w)
+            if successors[t] >= 0:
+                error += self.discount * dot(k, table + successors[t] * width, w)
+            error *= visits[slot].rate
+            add(k, error, directions + slot * width, w)
+            visits[slot].credit += error * (remaining - t)
+        for slot in range(used):
+            add(k, visits[slot].credit, directions + slot * width, total)
+            slots[visits[slot].pair] = -1
 
     cdef void sparse_batch(
         self, Py_ssize_t count, const int32_t *pairs, const double *rewards,
@@ -165,7 +186,7 @@ cdef class Sarsa:
             for i in range(starts[pairs[t]], starts[pairs[t] + 1]):
                 error -= phi[i] * w[columns[i]]
                 reach += gains[columns[i]] * phi[i] * phi[i]
-            error = scaled_error(error, rate, reach)
+            error *= limited(rate, reach)
             for i in range(starts[pairs[t]], starts[pairs[t] + 1]):
                 j = columns[i]
                 change = error * (gains[j] * phi[i])

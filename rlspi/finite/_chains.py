@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csgraph
 
 from rlspi._ext import bellman
 from rlspi._validation import Array, Indices
 from rlspi.finite._linear import SMALL, identity_minus, solve
-from rlspi.finite._tables import Mask, Matrix, as_csr, as_dense
+from rlspi.finite._tables import Mask, Matrix, as_csr, as_dense, is_sparse
 
 
 def reachable(chain: Matrix, sources: Mask) -> Mask:
@@ -38,7 +37,7 @@ def period(chain: Matrix, instant: int | None) -> int:
         return 1
     graph = as_csr(chain)
     root = instant or 0
-    depth = csgraph.dijkstra(graph, indices=root, unweighted=True).astype(np.int32)
+    depth = csgraph.dijkstra(graph, indices=[root], unweighted=True)[0].astype(np.int32)
     arrival = depth.copy()
     if instant is not None:
         arrival[root] = 1
@@ -52,15 +51,16 @@ def stationary(chain: Matrix) -> Array:
     if size > SMALL:
         backward, previous = chain.T, np.inf
         for step in range(1, 400):
-            old, mass = mass, backward @ mass
+            old, mass = mass, np.asarray(backward @ mass, np.float64)
             if step % 8 == 0:
                 error = np.max(np.abs(mass - old) / (mass + old + 1e-300))
                 if error < 1e-14:
-                    return mass / float(mass.sum())
+                    mass /= mass.sum()
+                    return mass
                 if step > 24 and error > previous / 2:
                     break
                 previous = error
-    if size <= (2000 if sparse.issparse(chain) else 1000):
+    if size <= (2000 if is_sparse(chain) else 1000):
         bellman.eliminate(as_dense(chain).copy(), mass)
     else:
         # Pinning a likely state leaves a well-conditioned system for the others.

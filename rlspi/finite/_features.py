@@ -17,6 +17,7 @@ from rlspi.finite._tables import (
     as_dense,
     compact,
     copy_table,
+    is_sparse,
     listed,
     scale_rows,
 )
@@ -40,7 +41,7 @@ class Features:
         table = as_csr(sparse.eye_array(states * actions)) if given is None else _read(given, shape)
         self.width: int = table.shape[1]
         table = scale_rows(table, 1.0 - np.repeat(terminal, actions))
-        counted = 1.0 * np.repeat(live, actions)
+        counted = np.repeat(live, actions).astype(np.float64)
         self.disjoint = bool(((table != 0) @ np.ones(self.width)).max() <= 1)
         if self.tabular:
             self.kept, self.scales, self.matrix = np.arange(self.width), np.ones(self.width), table
@@ -61,7 +62,7 @@ class Features:
                 f"{len(self.kept):,} overlapping features is too many to solve for: the limit is "
                 f'{MOST_OVERLAPPING:,}. "sarsa" has no limit'
             )
-        store = as_csr if sparse.issparse(self.matrix) else np.ascontiguousarray
+        store = as_csr if is_sparse(self.matrix) else np.ascontiguousarray
         self.matrix, self.scales = store(self.matrix), peaks[self.kept]
         self.dropped = np.setdiff1d(np.arange(self.width), self.kept)
         if len(self.dropped):
@@ -103,8 +104,8 @@ class Features:
 
 def _read(given: Any, shape: tuple[int, int]) -> Matrix:
     states, actions = shape
-    table = given if sparse.issparse(given) else as_floats(given, "features")
-    expected = (states * actions,) if sparse.issparse(given) else shape
+    table = given if is_sparse(given) else as_floats(given, "features")
+    expected = (states * actions,) if is_sparse(given) else shape
     if table.shape[:-1] != expected or not table.shape[-1]:
         raise ValueError(
             f"features must have shape ({states}, {actions}, k), or be sparse with shape "

@@ -8,7 +8,7 @@ from scipy.sparse import linalg
 
 from rlspi._ext import bellman
 from rlspi._validation import Array
-from rlspi.finite._tables import Matrix
+from rlspi.finite._tables import Matrix, is_sparse
 
 # Up to this size a dense factorisation is quicker than any iteration.
 SMALL = 100
@@ -33,9 +33,7 @@ def backup(matrix: Matrix, rewards: Array, discount: float, values: Array) -> Ar
 def identity_minus(matrix: Matrix) -> Matrix:
     """I - M."""
     size = matrix.shape[0]
-    return (
-        sparse.eye_array(size, format="csr") if sparse.issparse(matrix) else np.eye(size)
-    ) - matrix
+    return (sparse.eye_array(size, format="csr") if is_sparse(matrix) else np.eye(size)) - matrix
 
 
 def solve(matrix: Matrix, target: Array, guess: Array | None = None) -> Array:
@@ -44,7 +42,7 @@ def solve(matrix: Matrix, target: Array, guess: Array | None = None) -> Array:
     Sparse LU fills in on chains that mix quickly, and those are where BiCGSTAB needs few steps.
     So a large system is factorised only once the iteration has stalled.
     """
-    if not sparse.issparse(matrix):
+    if not is_sparse(matrix):
         return np.asarray(np.linalg.solve(matrix, target), np.float64)
     if len(target) > 1000:
         solution = np.zeros(len(target)) if guess is None else guess

@@ -21,6 +21,11 @@ MOST_ENTRIES = 2**31 - 1
 ROUNDING = 1e-5
 
 
+def is_sparse(matrix: Any) -> bool:
+    """SciPy's test, without its narrowing to a base class that has no attributes."""
+    return bool(sparse.issparse(matrix))
+
+
 def check_size(count: int, what: str) -> None:
     """Refuse what 32-bit indices cannot address."""
     if count >= MOST_ENTRIES:
@@ -38,7 +43,7 @@ def as_csr(matrix: Any) -> Matrix:
 
 def as_dense(matrix: Matrix) -> Array:
     """The matrix as an array, which may be `matrix` itself."""
-    dense: Array = matrix.toarray(order="C") if sparse.issparse(matrix) else matrix
+    dense: Array = matrix.toarray(order="C") if is_sparse(matrix) else matrix
     return dense
 
 
@@ -47,13 +52,13 @@ def compact(matrix: Matrix) -> Matrix:
     size = matrix.shape[0] * matrix.shape[1]
     if size <= 2**13:
         return as_dense(matrix)
-    filled = matrix.nnz if sparse.issparse(matrix) else np.count_nonzero(matrix)
+    filled = matrix.nnz if is_sparse(matrix) else np.count_nonzero(matrix)
     return as_dense(matrix) if filled > size / 4 else as_csr(matrix)
 
 
 def copy_table(table: Any, name: str) -> Matrix:
     """A finite copy of a table with one row for each state and action."""
-    if not sparse.issparse(table):
+    if not is_sparse(table):
         return check_finite(table, name).reshape(-1, table.shape[-1]).copy()
     check_size(max(*table.shape, table.nnz), f"rows, columns or entries in {name}")
     given = table.tocsr()
@@ -74,9 +79,9 @@ def copy_table(table: Any, name: str) -> Matrix:
     return as_csr(rows)
 
 
-def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
+def scale_rows(matrix: Matrix, factors: NDArray[np.floating[Any]]) -> Matrix:
     """A new matrix, with each row times its factor."""
-    if not sparse.issparse(matrix):
+    if not is_sparse(matrix):
         return matrix * factors[:, None]
     entries = np.repeat(factors, np.diff(matrix.indptr))
     entries *= matrix.data
@@ -86,7 +91,7 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
 def average(table: Matrix, policy: Array) -> Matrix:
     """For each state, the policy's mean of the rows that belong to its actions."""
     states, actions = policy.shape
-    if not sparse.issparse(table):
+    if not is_sparse(table):
         return (policy[:, None, :] @ table.reshape(states, actions, -1))[:, 0]
     pairs = np.arange(policy.size + 1, dtype=np.int32)
     choice = sparse.csr_array((policy.ravel(), pairs[:-1], pairs[::actions]), (states, policy.size))
@@ -129,10 +134,10 @@ def as_policy(value: object, shape: tuple[int, int], name: str = "policy") -> Ar
             f"{name} must have shape {shape}, for probabilities, or {shape[:1]}, for actions; "
             f"got {array.shape}"
         )
-    policy = normalised(
+    probabilities: Array = normalised(
         check_finite(array, name), lambda state: f"the probabilities of {name} in state {state}"
     )
-    return policy
+    return probabilities
 
 
 def as_discount(value: object) -> float:

@@ -27,6 +27,7 @@ from rlspi.finite._tables import (
     as_policy,
     average,
     compact,
+    is_sparse,
     scale_rows,
 )
 from rlspi.finite.mdp import MDP
@@ -147,10 +148,7 @@ class Evaluator:
         phi = self.features.matrix
         weighted = scale_rows(phi, mass).T
         ahead = average(phi, policy)
-        if sparse.issparse(phi):
-            future = (weighted @ moves) @ ahead
-        else:
-            future = weighted @ (moves @ ahead)
+        future = (weighted @ moves) @ ahead if is_sparse(phi) else weighted @ (moves @ ahead)
         gram = weighted @ phi
         matrix, target = gram - self.discount * future, weighted @ rewards
         free: Any = slice(None)
@@ -162,7 +160,7 @@ class Evaluator:
             weights[free] = 0
             matrix, target = matrix[free][:, free], (target - matrix @ weights)[free]
         # Rarely visited features have tiny rows, which pivoting would otherwise mishandle.
-        matrix = scale_rows(compact(matrix) if sparse.issparse(matrix) else matrix, 1 / sizes[free])
+        matrix = scale_rows(compact(matrix) if is_sparse(matrix) else matrix, 1 / sizes[free])
         try:
             weights[free] = _linear.solve(matrix, target / sizes[free], start[free])
         except np.linalg.LinAlgError as error:
@@ -191,7 +189,7 @@ class Evaluator:
     def _sarsa(self, start: Array, steps: int) -> Estimate:
         """Figure 1's inner loop; the estimate is the mean of the last half of its iterates."""
         phi, weights = self.features.matrix, start.copy()
-        if sparse.issparse(phi):
+        if is_sparse(phi):
             learner = Sarsa(phi.indptr, phi.indices, phi.data, weights, self.discount)
             width = int(np.diff(phi.indptr).max())
         else:
@@ -223,7 +221,7 @@ class Evaluator:
         return Estimate(weights, [fit(*part, weights) for part in parts if blocks > 1])
 
     def _tally(self, steps: int) -> tuple[Matrix, Array]:
-        """How often each pair ended the episode (column 0) or led to each state, and its earnings."""
+        """How often each pair terminated (column 0) or led to each state, and its earnings."""
         states, actions = self.shape
         shape = states * actions, states + 1
         small = shape[0] * shape[1] <= min(2**22, max(2**13, 4 * steps))

@@ -30,6 +30,7 @@ from rlspi.finite._tables import (
     average,
     compact,
     copy_table,
+    is_sparse,
     listed,
     normalised,
     scale_rows,
@@ -61,7 +62,7 @@ class MDP:
         terminal: ArrayLike | None = None,
     ) -> None:
         self._discount = as_discount(discount)
-        self._given_sparse = sparse.issparse(transitions)
+        self._given_sparse = is_sparse(transitions)
         if not self._given_sparse:
             transitions = as_floats(transitions, "transitions")
         self._rewards = as_floats(rewards, "rewards").copy()
@@ -109,7 +110,7 @@ class MDP:
 
     @property
     def transitions(self) -> Any:
-        """A copy of the transitions, dense or sparse as given; terminal states lead to themselves."""
+        """A copy of the transitions, dense or sparse as given; terminal states are absorbing."""
         if self._given_sparse:
             return as_csr(self._matrix).copy()
         return as_dense(self._matrix).reshape(*self.shape, -1).copy()
@@ -213,7 +214,7 @@ class MDP:
         if not self._terminal.any():
             return inner
         ends, starts = (chain @ self._terminal.astype(float))[:, None], self._initial[None, live]
-        if sparse.issparse(chain):
+        if is_sparse(chain):
             blocks: Any = [[inner, as_csr(ends)], [as_csr(starts), None]]
             return as_csr(sparse.block_array(blocks))
         return np.block([[inner, ends], [starts, np.zeros((1, 1))]])

@@ -18,7 +18,7 @@ def garnet(
     """A random sparse MDP, in which each pair has up to `branching` next states.
 
     Their probabilities are uniform on the simplex, and the rewards are standard normal. The first
-    action can always lead to the next state in a ring, so every state can be reached from any other.
+    action can always lead to the next state in a ring, so all states communicate.
     """
     states, actions = as_count(states, "states"), as_count(actions, "actions")
     branching, pairs = as_count(branching, "branching"), states * actions

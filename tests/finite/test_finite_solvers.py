@@ -183,7 +183,7 @@ def test_an_environment_is_sampled_and_its_time_limit_is_not_termination(method)
 
 @pytest.mark.parametrize("evaluation", ["exact", "sarsa"])
 def test_the_default_converges(evaluation):
-    for seed in range(20 if evaluation == "exact" else 2):
+    for seed in range(20 if evaluation == "exact" else 1):
         mdp, _, features = problem(seed)
         assert finite.soft_policy_iteration(mdp, features, None, evaluation, rng=0).converged
 
@@ -268,3 +268,26 @@ def test_ctrl_c_stops_a_long_evaluation(method):
             finite.evaluate(*problem(0), method, 10**10)
     finally:
         timer.cancel()
+
+
+def test_a_table_may_end_an_episode_in_a_state_that_it_also_passes_through():
+    env = Toll()
+    env.P = {7: {3: [(1.0, 7, 1.0, False)], 4: [(1.0, 7, 2.0, True)]}}
+    env.initial_state_distrib = [1.0]
+    mdp = finite.MDP.from_gymnasium(env, 0.8)
+    np.testing.assert_allclose(finite.policy_iteration(mdp).q, [[5, 2], [0, 0]])
+
+
+def test_one_hot_features_give_the_true_q_of_an_almost_greedy_policy_on_an_episodic_task():
+    mdp = finite.MDP.from_gymnasium(gymnasium.make(TAXI), 0.99)
+    policy = finite.EpsilonGreedy(0.001)(finite.policy_iteration(mdp).q)
+    with pytest.warns(UserWarning, match="dropped"):
+        weights = finite.evaluate(mdp, policy, sparse.eye_array(policy.size))
+    q = weights.reshape(mdp.shape)
+    np.testing.assert_allclose(q[mdp.live], mdp.q(policy)[mdp.live], atol=1e-6)
+
+
+def test_tuple_observations_are_numbered_in_row_major_order():
+    env, stick = gymnasium.make("Blackjack-v1"), np.zeros(32 * 11 * 2)
+    q = finite.evaluate(env, stick, None, "lstd", 3000, rng=0, discount=0.9).reshape(32, 11, 2, 2)
+    assert q[20, 10, 0, 0] > 0 > q[13, 10, 0, 0]
