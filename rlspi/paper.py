@@ -74,14 +74,15 @@ class Record:
         return paper_figure(self, OPTIMAL_COST)
 
 
-def record(agent: ClassicRLSPI, plant: Plant, trials: int = STEPS // TRIAL_LENGTH) -> Record:
-    """Run the experiment trial by trial, which gives the same bits as one call of `learn`."""
-    shown, steps, costs = {}, [agent.steps], [cost(agent.policy)]
-    for trial in range(trials):
-        if trial % 10 == 0:
-            shown[steps[-1]] = _trial(agent.act, agent.observe)[0]
-        else:
-            agent.learn(plant, TRIAL_LENGTH)
-        steps.append(agent.steps)
+def record(agent: ClassicRLSPI, plant: Plant, steps: int = STEPS) -> Record:
+    """Run the experiment in up to 100 pieces, which gives the same bits as one call of `learn`."""
+    piece = TRIAL_LENGTH * -(-steps // STEPS)
+    shown, ends, costs = {}, [0], [cost(agent.policy)]
+    for first in range(0, steps, piece):
+        end = min(steps, first + piece)
+        if first % (10 * piece) == 0 and end - first >= TRIAL_LENGTH:
+            shown[first] = _trial(agent.act, agent.observe)[0]
+        agent.learn(plant, end - agent.steps)
+        ends.append(end)
         costs.append(cost(agent.policy))
-    return Record(shown, _trial(agent.policy)[0], steps, costs)
+    return Record(shown, _trial(agent.policy)[0], ends, costs)

@@ -1,18 +1,11 @@
-"""Propose many policies, and keep one."""
+"""Choose the kind of policy that the task calls for."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-import numpy as np
-
-from rlspi._forms import Form, PolynomialForm
-from rlspi._improve.check import COVER, NEEDED, Check
-from rlspi._improve.outcome import Choice, Refusal, show
+from rlspi._forms import Form
+from rlspi._improve import regulator
+from rlspi._improve.outcome import Choice, Refusal
 from rlspi._improve.prediction import Prediction
-from rlspi._improve.regulation import Regulation
-from rlspi._improve.search import Search
-from rlspi._improve.steady import locate
 from rlspi._validation import Array
 
 
@@ -24,68 +17,9 @@ def choose(prediction: Prediction, incumbent: Form | None, initial: Form | None)
             "The states depend on one another in the data, as a cosine and its sine do, so they "
             "do not fill their bounds. Remove the dependent ones, or excite them apart.",
         )
-    return _regulate(Regulation(prediction, locate(prediction)), incumbent, initial)
-
-
-def _regulate(problem: Regulation, incumbent: Form | None, initial: Form | None) -> Choice:
-    problem.check_declared()
-    problem.check_stable()
-    search, check, n = Search(problem), Check(problem), problem.n
-
-    def in_user_units(weights: Array) -> Form:
-        return replace(search.form(weights), centre=problem.centre, scale=problem.scale)
-
-    starts = [search.linear(problem.linear.gain)]
-    if isinstance(incumbent, PolynomialForm):
-        starts.append(incumbent.weights)
-    objectives = [search.objective(weights) for weights in starts]
-    if incumbent is None:
-        # Cheaper actions give higher gains, which may hold more of the box to begin with.
-        others = [problem.riccati(problem.bend, price) for price in (0.1, 0.01, 10)]
-        for gain in (other.gain for other in others if other is not None):
-            starts.append(search.linear(gain))
-            objectives.append(search.objective(starts[-1]))
-    best = starts[int(np.argmin(np.array(objectives) - 1e-4 * (np.arange(len(starts)) == 0)))]
-
-    form = in_user_units(search.refine(best))
-    score = check.score(form)
-    if score.held < 1:
-        for other in map(in_user_units, starts):
-            if (rival := check.score(other)).held > score.held:
-                form, score = other, rival
-    if score.held < NEEDED:
-        raise Refusal(
-            "unstabilisable",
-            f"No policy was found that stabilises the plant across state_bounds: the best holds "
-            f"{score.held:.0%} of the starts in their inner {COVER:.0%}. Narrow state_bounds, "
-            "widen action_bounds, or gather more data.",
-            score.held,
-        )
-    check.against(score, in_user_units(0 * best), "no control")
-    if initial is not None and incumbent is None:
-        check.against(score, initial, "initial_policy")
-    check.confirm(form, score)
-
-    reason = (
-        f"On the fitted prediction, the policy brings {score.held:.0%} of {len(check.starts)} "
-        f"starts to x = {show(problem.centre[:n])}, u = {show(problem.centre[n:])}."
-    )
-    if score.held < 1:
-        reason += " It loses the others: narrow state_bounds or widen action_bounds."
-    return Choice(form, reason, score.cost * problem.prediction.reward_scale, score.held)
+    return regulator.propose(prediction, incumbent, initial)
 
 
 def action_values(prediction: Prediction, form: Form, z: Array) -> Array:
-    """Q of a policy at the scaled rows (x, u), by running it on the prediction.
-
-    With no discount, returns are measured from the reward at the policy's equilibrium.
-    """
-    task, n = prediction.task, prediction.task.n_states
-    point = (form.centre - task._centre) / task._half_width
-    problem, z = Regulation(prediction, point), z - point
-    first = problem.kernel(z)
-    later, _ = Check(problem).run(form, np.ascontiguousarray(z[:, :n] + first[:, :n]), 20_000)
-    costs = first[:, n] + task.discount * later + z[:, :n] @ problem.costate
-    rest = prediction.statistics.reward_origin - prediction.reward_scale * problem.rest_cost
-    values: Array = -prediction.reward_scale * costs
-    return values + (rest / (1 - task.discount) if task.discount < 1 else 0)
+    """Q of a policy at the scaled rows (x, u)."""
+    return regulator.action_values(prediction, form, z)

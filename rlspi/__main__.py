@@ -1,0 +1,5 @@
+"""`python -m rlspi`."""
+
+from rlspi.cli import main
+
+raise SystemExit(main())

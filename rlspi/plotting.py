@@ -1,0 +1,107 @@
+"""Figures for the continuous learners. Matplotlib is imported on use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rlspi._extras import require
+from rlspi._validation import Array
+from rlspi.plant import Plant
+from rlspi.policy import Policy
+from rlspi.results import History
+
+if TYPE_CHECKING:
+    from rlspi.paper import Record
+
+
+def _panels(count: int) -> tuple[Any, Any]:
+    pyplot = require("matplotlib.pyplot", "plot")
+    return pyplot.subplots(1, count, figsize=(4.3 * count, 3.5), layout="constrained")
+
+
+def learning_curve(history: History, ax: Any = None) -> Any:
+    ax = _panels(1)[1] if ax is None else ax
+    # Twenty-odd stretches, each long enough to average over several trials.
+    firsts = np.arange(0, len(history.steps), max(1, len(history.steps) // 20))
+    widths = np.diff(history.steps, prepend=0)
+    if len(firsts):
+        lengths = np.add.reduceat(widths, firsts)
+        means = np.add.reduceat(history.rewards * widths, firsts) / lengths
+        ax.stairs(means, np.r_[0, lengths.cumsum()], baseline=None, linewidth=1.5)
+    for passed, style, label in ((True, "C2", "policy passed"), (False, "C3", "not passed")):
+        steps = [verdict.steps for verdict in history.verdicts if verdict.passed == passed]
+        if steps:
+            where = ax.get_xaxis_transform()
+            ax.plot(steps, [0.03] * len(steps), f"^{style}", transform=where, label=label)
+            ax.legend(loc="center right")
+    ax.set(title="Learning, with exploration", xlabel="step", ylabel="mean reward a step")
+    return ax
+
+
+def _closed_loop(plant: Plant, policy: Policy, rng: np.random.Generator, steps: int = 200) -> Array:
+    low, high = plant.task.state_bounds
+    inner = (low + high) / 2 + 0.35 * (high - low) * rng.uniform(-1, 1, len(low))
+    states = [np.array(inner if plant.reset is None else plant.reset(rng), float, ndmin=1)]
+    while len(states) < steps and np.abs((states[-1] - inner) / (high - low)).max() < 10:
+        states.append(np.array(plant.step(states[-1].copy(), policy(states[-1])), float, ndmin=1))
+        if (plant.terminal and plant.terminal(states[-1].copy())) or (
+            plant._truncated and plant._truncated()
+        ):
+            break
+    return np.array(states)
+
+
+def _policy_map(policy: Policy, ax: Any) -> None:
+    """The first action over the first two states, with the others at the equilibrium."""
+    low, high = policy.task.state_bounds
+    axes = [np.linspace(a, b, 81) for a, b in zip(low[:2], high[:2], strict=True)]
+    grid = np.meshgrid(*axes)
+    states = np.tile(policy.equilibrium[0], (grid[0].size, 1))
+    states[:, : len(grid)] = np.stack(grid, -1).reshape(len(states), -1)
+    actions = policy(states)[:, 0].reshape(grid[0].shape)
+    if len(grid) == 1:
+        ax.plot(axes[0], actions)
+    else:
+        ax.figure.colorbar(ax.contourf(*grid, actions, 20, cmap="RdBu_r"), label="u[0]")
+    ax.set(title="Policy", xlabel="x[0]", ylabel="u[0]" if len(grid) == 1 else "x[1]")
+
+
+def learning_figure(history: History, policy: Policy, plant: Plant) -> Any:
+    """The learning curve, closed loops on the plant itself, and the policy."""
+    figure, (curve, loops, law) = _panels(3)
+    learning_curve(history, curve)
+    task, rng = plant.task, np.random.default_rng(0)
+    middle, half = np.mean(task.state_bounds, 0), task._half_width[: task.n_states]
+    runs = [(_closed_loop(plant, policy, rng) - middle) / half for _ in range(6)]
+    moving = [np.flatnonzero(np.abs(run - run[-1]).max(1) > 0.01).max(initial=10) for run in runs]
+    for number, run in enumerate(runs):
+        shown = run[: int(1.3 * max(moving))]
+        times = np.arange(len(shown)) * (task.dt or 1)
+        for i, values in enumerate(shown.T):
+            label = f"x[{i}]" if number == 0 and i < 8 else None
+            loops.plot(times, values, color=f"C{i}", linewidth=1, label=label)
+    loops.legend(loc="upper right")
+    xlabel = "time" if task.dt else "step"
+    loops.set(title="Closed loop, from 6 starts", xlabel=xlabel, ylabel="state (bounds are ±1)")
+    _policy_map(policy, law)
+    return figure
+
+
+def paper_figure(record: Record, optimum: float) -> Any:
+    figure, (trials, final, scores) = _panels(3)
+    colours = require("matplotlib", "plot").colormaps["viridis"]
+    for number, (step, rows) in enumerate(record.trials.items()):
+        label = f"from step {step:,}" if number in (0, len(record.trials) - 1) else None
+        colour = colours(number / len(record.trials))
+        trials.plot(rows[:, 0], rows[:, 1], color=colour, linewidth=0.8, label=label)
+    trials.set(title="(a) Trials while learning", xlabel="$x_1$", ylabel="$x_2$")
+    final.plot(record.final[:300], label=["$x_1$", "$x_2$", "$u$"])
+    final.set(title="(b) The final policy", xlabel="step")
+    scores.plot(record.steps, -np.array(record.costs), label="learned")
+    scores.axhline(-optimum, color="black", linestyle=":", label="optimum")
+    scores.set(title="(c) Score from (-0.2, 0.2)", xlabel="step", ylabel="return")
+    for ax in (trials, final, scores):
+        ax.legend()
+    return figure
