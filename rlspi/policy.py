@@ -68,7 +68,7 @@ class Policy(Caller):
         return write_c(self, folder, name, dtype)
 
     def to_control(self, name: str = "policy", inputs: Any = None, outputs: Any = None) -> Any:
-        """This policy as a python-control I/O system, with these signal names, for `interconnect`."""
+        """This policy as a python-control system with these signal names, for `interconnect`."""
         from rlspi.adapters import policy_system
 
         return policy_system(require("control", "control"), self, name, inputs, outputs)

@@ -1,0 +1,156 @@
+"""Agents and policies as files of arrays and JSON. docs/checkpoints.md gives the format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlspi import _archive
+from rlspi._agent import Agent
+from rlspi._archive import Arrays
+from rlspi._forms import STORED, FunctionForm
+from rlspi._validation import Array, as_flag
+from rlspi.classic import ClassicRLSPI
+from rlspi.default import RLSPI
+from rlspi.errors import CheckpointError
+from rlspi.policy import Policy, as_policy
+from rlspi.task import Task
+
+_AGENTS: dict[str, type[Agent]] = {"RLSPI": RLSPI, "ClassicRLSPI": ClassicRLSPI}
+# In place of a form's name, this marks a function that the file does not hold.
+_FUNCTION = "function"
+
+
+def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
+    """Write a policy to `path`, atomically."""
+    _save(path, "Policy", policy.task, {}, {}, {"policy": policy})
+
+
+def save_agent(agent: Agent, path: str | os.PathLike[str]) -> None:
+    """Write an agent to `path`, atomically."""
+    kind = next(name for name, cls in _AGENTS.items() if isinstance(agent, cls))
+    header, state, policies = agent._state()
+    settings = header["settings"]
+    tables = {name: np.array(value) for name, value in settings.items() if isinstance(value, list)}
+    header["settings"] = {name: value for name, value in settings.items() if name not in tables}
+    arrays = _into("state", state) | _into("settings", tables)
+    _save(path, kind, agent.task, header, arrays, policies)
+
+
+def _save(
+    path: str | os.PathLike[str],
+    kind: str,
+    task: Task,
+    header: dict[str, Any],
+    arrays: Arrays,
+    policies: dict[str, Policy],
+) -> None:
+    names = {form: name for name, form in STORED.items()} | {FunctionForm: _FUNCTION}
+    entries = {}
+    for role, policy in policies.items():
+        name = names[type(policy._form)]
+        entries[role] = {"form": name, "passed": bool(policy.passed)}
+        if name != _FUNCTION:
+            arrays = arrays | _into(f"policies/{role}", policy._form.arrays())
+    whole = {"kind": kind, "task": task._arguments(), "policies": entries, **header}
+    _archive.write(path, whole, arrays)
+
+
+def load(
+    path: str | os.PathLike[str], initial_policy: Callable[[Array], ArrayLike] | None = None
+) -> Any:
+    """Read the agent or the policy that `save` wrote. Nothing in the file is run.
+
+    Args:
+        path: The file.
+        initial_policy: The same function again, if the initial policy was one: a file cannot hold
+            it. It is required while it can still act, before a policy is learned or outside
+            `safe_bounds`. `RLSPI` also checks later policies against it, if it is given.
+
+    Raises:
+        CheckpointError: The file is cut short, corrupt, foreign, too large or from a newer release.
+    """
+    if initial_policy is not None and not callable(initial_policy):
+        raise TypeError(f"initial_policy must be a function, got {initial_policy!r:.80}")
+    header, arrays = _archive.read(path)
+    with _archive.blamed_on(path):
+        task, policies, absent = _read_policies(header, arrays)
+        needed = absent and _can_act(header, arrays)
+    if initial_policy is not None and not absent:
+        raise ValueError(f"{path} lacks no function; leave out initial_policy")
+    if initial_policy is not None:
+        policies |= dict.fromkeys(absent, as_policy(task, initial_policy))
+    elif needed:
+        raise CheckpointError(
+            f"The initial policy of {path} was a Python function, which a file cannot hold, and it "
+            "can still act. Pass it again: rlspi.load(path, initial_policy=function)"
+        )
+    with _archive.blamed_on(path):
+        if header["kind"] == "Policy":
+            return policies["policy"]
+        return _read_agent(task, header, arrays, policies)
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """The policy in a checkpoint of either kind, for which an agent needs no `initial_policy`."""
+    header, arrays = _archive.read(path)
+    with _archive.blamed_on(path):
+        task, policies, absent = _read_policies(header, arrays)
+        if absent and _is_in_charge(header):
+            raise CheckpointError(f"{path} holds no learned policy, only a Python function's place")
+        if header["kind"] == "Policy":
+            return policies["policy"]
+        return _read_agent(task, header, arrays, policies).policy
+
+
+def _is_in_charge(header: dict[str, Any]) -> bool:
+    """Whether the initial policy is the present one. `ClassicRLSPI` acts by a fit of it."""
+    return header["kind"] != "ClassicRLSPI" and "learned" not in header["policies"]
+
+
+def _can_act(header: dict[str, Any], arrays: Arrays) -> bool:
+    return _is_in_charge(header) or bool(np.isfinite(arrays["state/safe_bounds"]).any())
+
+
+def _read_policies(
+    header: dict[str, Any], arrays: Arrays
+) -> tuple[Task, dict[str, Policy], list[str]]:
+    """The task, the stored policies by their roles, and the roles of the functions."""
+    task, policies, absent = Task(**header["task"]), {}, []
+    for role, entry in header["policies"].items():
+        if role not in ("policy", "initial", "learned"):
+            raise KeyError(role)
+        if entry["form"] == _FUNCTION and role != "learned":
+            absent.append(role)
+            continue
+        form = STORED[entry["form"]](**_under(f"policies/{role}", arrays))
+        form.check(task)
+        policies[role] = Policy(task, form, as_flag(entry["passed"], "passed"))
+    return task, policies, absent
+
+
+def _read_agent(
+    task: Task, header: dict[str, Any], arrays: Arrays, policies: dict[str, Policy]
+) -> Agent:
+    settings, state = header["settings"] | _under("settings", arrays), _under("state", arrays)
+    # A basis asks for memory by the square of its length, which a true file has paid for.
+    if len(settings.get("q_basis", ())) ** 2 > 2 * sum(array.size for array in state.values()):
+        raise ValueError("its q_basis is too long for its arrays")
+    agent = _AGENTS[header["kind"]]._restore(task, header | {"settings": settings}, state, policies)
+    for verdict in (agent.verdict, *agent.history.verdicts):
+        if type(verdict.passed) is not bool or not str(verdict):
+            raise ValueError("a verdict is malformed")
+    return agent
+
+
+def _into(folder: str, arrays: Arrays) -> Arrays:
+    return {f"{folder}/{name}": np.asarray(array) for name, array in arrays.items()}
+
+
+def _under(folder: str, arrays: Arrays) -> Arrays:
+    prefix = f"{folder}/"
+    return {name[len(prefix) :]: array for name, array in arrays.items() if name.startswith(prefix)}

@@ -1,0 +1,43 @@
+"""A policy as C99 with no dependencies: one frame, around a body for each form of policy."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rlspi._forms import Form, PolynomialForm
+from rlspi.export import frame, polynomial
+from rlspi.export.dialect import Body, Real
+from rlspi.policy import Policy
+from rlspi.task import Task
+
+BODIES: dict[type[Form], Callable[[Any, Task, Real], Body]] = {
+    PolynomialForm: polynomial.write,
+}
+
+
+def write_c(
+    policy: Policy, folder: str | os.PathLike[str], name: str = "ctl", dtype: Any = "double"
+) -> tuple[Path, Path]:
+    """Write `NAME.h` and `NAME.c` in `folder`, which is made if need be, and return their paths."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise ValueError(
+            "name must be up to 64 ASCII letters, digits and underscores, starting with a letter, "
+            f"got {name!r:.80}"
+        )
+    if type(policy._form) not in BODIES:
+        raise TypeError(
+            "This policy is your own Python function, which cannot be written as C. "
+            "Export a learned one: see agent.verdict for why there is none yet."
+        )
+    real = Real(dtype)
+    body = BODIES[type(policy._form)](policy._form, policy.task, real)
+    texts = frame.header(policy, name, real), frame.source(policy, name, real, body)
+    paths = Path(folder, f"{name}.h"), Path(folder, f"{name}.c")
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text, encoding="ascii")
+    return paths

@@ -1,0 +1,41 @@
+"""The body of a `PolynomialForm`: straight-line code with one product for each monomial."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rlspi._ext.poly import multiplication_plan
+from rlspi._forms import PolynomialForm
+from rlspi.export.dialect import Body, Real
+from rlspi.task import Task
+
+
+def write(form: PolynomialForm, task: Task, real: Real) -> Body:
+    """As `PolynomialLaw`: z is the scaled state, t1 to tn are z within the inner box."""
+    n, used = task.n_states, form.weights.any(0)
+    exponents = form.exponents[used]
+    left, right, rows = multiplication_plan(exponents)
+    # A form may be in raw units, whose powers a float cannot hold. Powers of two bring each
+    # variable near to 1, and change no rounding.
+    shift = np.frexp(task._half_width / form.scale)[1]
+    weights = np.ldexp(form.weights[:, used], exponents @ shift[:n] - shift[n:, None])
+    slope = np.ldexp(form.slope, shift[:n] - shift[n:, None])
+    scale, inner = np.ldexp(form.scale, shift), np.ldexp(form.inner, -shift[:n])
+
+    lines, constant = [], f"const {real.name}"
+    for i in np.flatnonzero(exponents.any(0) | slope.any(0)):
+        offset = real.plus(f"x[{i}]", -form.centre[i])
+        lines.append(f"{constant} z{i + 1} = {offset} * {real(1 / scale[i])};")
+        lines.append(f"{constant} t{i + 1} = {real.clip(f'z{i + 1}', *inner[:, i])};")
+    lines += [f"{constant} t{k} = t{left[k]} * t{right[k]};" for k in range(n + 1, len(left))]
+    for j in range(task.n_actions):
+        factors = [f" * t{row}" if row else "" for row in rows]
+        factors += [f" * (z{i + 1} - t{i + 1})" for i in range(n)]
+        lines.append(f"v[{j}] = {real(0)};")
+        lines += [
+            f"v[{j}] += {real(weight)}{factor};"
+            for weight, factor in zip((*weights[j], *slope[j]), factors, strict=True)
+            if weight
+        ]
+        lines.append(f"v[{j}] = {real.plus(f'{real(scale[n + j])} * v[{j}]', form.centre[n + j])};")
+    return Body(lines)
