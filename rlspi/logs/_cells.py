@@ -1,0 +1,95 @@
+"""Columns as numbers. A cell that cannot be read becomes NaN, for the caller to report."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from rlspi._extras import require
+from rlspi._validation import Array
+
+pd = require("pandas", "logs")
+
+DAY = 86_400
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+CLOCK = (
+    r"(?i)^(?:(?P<date>.{6,20}?)[ T])??(?:(?P<hours>\d{1,6}):)?(?P<minutes>\d\d?):"
+    r"(?P<seconds>\d\d(?:\.\d+)?)\s?(?P<half>[ap]m)?$"
+)
+
+
+def text(column: Any) -> Any:
+    """The cells as strings with no outer blanks, and "" where there is nothing."""
+    return column.astype("string").fillna("").str.strip()
+
+
+def numbers(column: Any, decimal: str) -> Array:
+    """The cells as floats. True and False count as 1 and 0."""
+    if column.dtype.kind not in "biuf":
+        cells = text(column).str.lower().str.replace("\u2212", "-")
+        # Thousands marks are taken out only where a decimal mark shows them for what they are.
+        group = "," if decimal == "." else "."
+        mark = f"[{group} '\u00a0\u202f]"
+        grouped = cells.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+[{decimal}]\d+")
+        cells = cells.mask(grouped, cells[grouped].str.replace(mark, "", regex=True))
+        cells = cells.mask(cells.str.contains(group, regex=False), "").str.replace(decimal, ".")
+        cells = cells.replace({"true": "1", "false": "0"})
+        column = pd.to_numeric(cells.astype(object), errors="coerce")
+    values: Array = column.to_numpy(np.float64, na_value=np.nan)
+    return values
+
+
+class Clock:
+    """Reads the chunks of one time column. Its first cell settles how all are written.
+
+    Dates and clock times become seconds, and plain numbers stay in their own unit.
+    """
+
+    def __init__(self, decimal: str) -> None:
+        self._decimal, self._kind = decimal, ""
+        self._origin: Any = None
+        self._dates: dict[str, int] = {}
+
+    def __call__(self, column: Any) -> Array:
+        if column.dtype.kind == "m":
+            return numbers(column.dt.total_seconds(), ".")
+        if not self._kind and len(filled := column.dropna()):
+            first = str(filled.iloc[0]).strip()
+            self._kind = "iso" if ISO_DATE.match(first) else "clock" if ":" in first else "number"
+        if self._kind == "iso":
+            return self._instants(column)
+        if self._kind == "clock":
+            return self._times_of_day(column)
+        return numbers(column, self._decimal)
+
+    def _instants(self, column: Any) -> Array:
+        if column.dtype.kind != "M":
+            column = text(column).str.replace(",", ".").str.removesuffix(" UTC")
+        instants = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
+        instants = instants.dt.as_unit("us")
+        if pd.isna(self._origin):
+            self._origin = instants.min()
+        if pd.isna(self._origin):
+            return np.full(len(column), np.nan)
+        return numbers((instants - self._origin).dt.total_seconds(), ".")
+
+    def _times_of_day(self, column: Any) -> Array:
+        parts = text(column).str.replace(",", ".").str.extract(CLOCK)
+        hours, minutes, seconds = (
+            parts[name].astype("Float64").to_numpy(np.float64, na_value=np.nan)
+            for name in ("hours", "minutes", "seconds")
+        )
+        if (np.isnan(hours) & (seconds % 1 == 0)).all():
+            raise ValueError(
+                f"the time {column.dropna().iloc[0]!r} may be hours and minutes, or minutes and "
+                "seconds. Write it as HH:MM:SS, or as a number"
+            )
+        half = text(parts["half"]).str.lower().to_numpy(str)
+        hours = np.where(half == "", np.nan_to_num(hours), hours % 12 + 12 * (half == "pm"))
+        # 01/02 may be in January or in February, so a new date is a gap, and nothing is guessed.
+        codes, dates = pd.factorize(text(parts["date"]))
+        days = np.array([self._dates.setdefault(date, len(self._dates)) for date in dates])
+        times: Array = 1000 * DAY * days[codes] + 3600 * hours + 60 * minutes + seconds
+        return times
