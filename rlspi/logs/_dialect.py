@@ -80,7 +80,9 @@ def _split(lines: list[str], separator: str) -> list[_Row]:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
             if any(cells):
-                values = (i for i, c in enumerate(cells) if NUMBER.fullmatch(c) or CLOCK.fullmatch(c))
+                values = (
+                    i for i, c in enumerate(cells) if NUMBER.fullmatch(c) or CLOCK.fullmatch(c)
+                )
                 rows.append(_Row(line, cells, frozenset(values)))
             line = reader.line_num
     except csv.Error:  # with this separator, a cell is longer than any number could be

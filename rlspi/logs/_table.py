@@ -153,7 +153,9 @@ class Table:
         kind = "a finite number" + (" with a decimal comma" if self._decimal == "," else "")
         if self._timed and i == len(values) - 1:
             kind = "a time written like the first: a number, HH:MM:SS or an ISO 8601 date"
-        raise ValueError(f"{place} has {cell!r:.60} in column {self.labels[i]}, which is not {kind}")
+        raise ValueError(
+            f"{place} has {cell!r:.60} in column {self.labels[i]}, which is not {kind}"
+        )
 
 
 def name_of(source: Any, index: int, count: int) -> str:

@@ -1,0 +1,265 @@
+"""Many runs through joblib: seeds, settings and plants, or one agent's steps shared out.
+
+The numbers do not depend on the back end, so `joblib.parallel_config(backend="dask")` moves the
+same call to a cluster.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import pickle
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rlspi._extras import require
+from rlspi._validation import as_count
+from rlspi.default import RLSPI
+from rlspi.plant import Plant
+from rlspi.policy import Policy
+from rlspi.results import Verdict
+
+__all__ = ["plot", "run", "share"]
+
+# A plant, or a function that builds one and may take a generator, as `rng`, for its noise.
+Source: TypeAlias = Plant | Callable[..., Plant]
+
+RESULTS = ("seed", "step", "reward", "score", "passed", "error")
+MAX_RUNS = 1_000_000
+
+
+def run(
+    plants: Source | Mapping[str, Source],
+    seeds: int | Iterable[int] = 5,
+    steps: int = 2000,
+    *,
+    settings: Mapping[str, Iterable[Any]] | None = None,
+    score: Callable[[Policy, Plant], float] | None = None,
+    points: int = 10,
+    n_jobs: int = -1,
+) -> Any:
+    """Run `RLSPI` for every plant, combination of settings and seed, and return a DataFrame.
+
+    Args:
+        plants: A plant, a function that builds one, or a dict of those by name. A function with a
+            parameter `rng` gets a generator for the plant's own noise.
+        seeds: How many, or which.
+        steps: The length of each run.
+        settings: For any keyword of `RLSPI`, the list of values to try.
+        score: `score(policy, plant)` gives your own measure, on a fresh copy of the plant.
+        points: How many rows each run gives, evenly spaced in steps.
+        n_jobs: As in joblib; -1 uses every core.
+
+    Returns:
+        The columns are `plant`, the settings, `seed`, `step`, `reward` (the mean a step since the
+        row before), `score` if asked for, `passed` and `error`. A run that fails ends with a row
+        whose `error` says why, and with a warning; the others go on.
+    """
+    pandas = require("pandas", "parallel")
+    steps, points = as_count(steps, "steps"), as_count(points, "points")
+    points = min(points, steps)
+    ends = [steps * (i + 1) // points for i in range(points)]
+    if not isinstance(plants, Mapping):
+        plants = {getattr(plants, "__name__", "plant"): plants}
+    grid = _grid(settings or {})
+    numbers = (
+        [as_count(seed, "a seed", 0) for seed in seeds]
+        if isinstance(seeds, Iterable)
+        else range(as_count(seeds, "seeds"))
+    )
+    count = len(plants) * len(numbers) * np.prod([float(len(v)) for v in grid.values()])
+    if not 0 < count <= MAX_RUNS:
+        raise ValueError(f"There must be 1 to {MAX_RUNS:,} runs, but these make {count:,.0f}")
+    frozen = {name: _freeze(source) for name, source in plants.items()}
+    labels, jobs = [], []
+    for name, values, seed in itertools.product(frozen, itertools.product(*grid.values()), numbers):
+        chosen = dict(zip(grid, values, strict=True))
+        labels.append({"plant": name, **chosen, "seed": seed})
+        jobs.append(partial(_one_run, frozen[name], chosen, seed, ends, score))
+
+    rows, failures = [], []
+    for label, (found, error) in zip(labels, _map(jobs, n_jobs), strict=True):
+        rows += [{**label, **row, "error": ""} for row in found or []]
+        if error:
+            step = ends[len(found or [])]
+            rows.append({**label, "step": step, "passed": False, "error": error})
+            failures.append(f"{label}: {error}")
+    if failures:
+        listed = "\n".join(failures[:10])
+        warnings.warn(f"{len(failures)} of {len(jobs)} runs failed:\n{listed}", stacklevel=2)
+    results = [name for name in RESULTS if score is not None or name != "score"]
+    return pandas.DataFrame(rows, columns=["plant", *grid, *results])
+
+
+def share(agent: RLSPI, plant: Source, steps: int = 2000, workers: int = 2) -> Verdict:
+    """Like `agent.learn`, with the steps of a slow simulator shared among worker processes.
+
+    Each worker drives its own copy of the plant, with the agent's settings and present policy, and
+    with seeds drawn from the agent's. Their statistics are merged into `agent`, which improves.
+
+    Raises:
+        LearningError: No policy has passed. The data is kept.
+        RuntimeError: A worker failed. What all of them had gathered is kept.
+    """
+    if not isinstance(agent, RLSPI):
+        raise TypeError(f"agent must be an RLSPI, got {type(agent).__name__}")
+    steps = as_count(steps, "steps")
+    workers, frozen = min(as_count(workers, "workers"), steps), _freeze(plant)
+    core, buffers = agent._core, agent._core.buffers()
+    build = partial(
+        RLSPI,
+        agent.task,
+        initial_policy=agent._initial if agent._has_initial else None,
+        exploration=None if core.adaptive else agent.exploration,
+        safe_bounds=buffers["safe_bounds"].reshape(2, -1).copy(),
+        **agent._settings,
+    )
+    learned = None if agent.policy is agent._initial else agent.policy
+    with agent._driven():
+        seeds = core.reset_rng.integers(2**63, size=workers).tolist()
+    jobs = [
+        partial(_one_share, frozen, build, learned, seed, (steps + i) // workers)
+        for i, seed in enumerate(seeds)
+    ]
+    outcomes = _map(jobs, workers)
+    for worker, _ in outcomes:
+        if worker is not None:
+            agent.merge(worker)
+    if errors := [error for _, error in outcomes if error]:
+        raise RuntimeError(
+            f"{len(errors)} of {workers} workers failed; the samples that came back are kept. "
+            f"The first error:\n{errors[0]}"
+        )
+    agent._conclude()
+    return agent.verdict
+
+
+def plot(table: Any, y: str = "reward", ax: Any = None) -> Any:
+    """Draw column `y` of a table from `run`, and return the Matplotlib axes.
+
+    Each plant and setting has a line for the median over its seeds, in a band from their lowest
+    to their highest. The legend counts the runs that failed.
+    """
+    if y not in table:
+        raise ValueError(f"The table has no column {y!r}, only {list(table.columns)}")
+    if ax is None:
+        ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+    # As text, since a setting may be None or an array.
+    settings = table.loc[:, :"seed"].iloc[:, :-1].map(str)
+    shown = [name for name in settings if settings[name].nunique() > 1] or ["plant"]
+    lines, labels = [], []
+    for values, runs in table.groupby([settings[name] for name in shown], sort=False):
+        band = runs.groupby("step")[y].agg(["min", "median", "max"])
+        lines += ax.plot(band.index, band["median"], marker=".")
+        ax.fill_between(
+            band.index, band["min"], band["max"], color=lines[-1].get_color(), alpha=0.2
+        )
+        label = ", ".join(
+            v if k == "plant" else f"{k}={v}" for k, v in zip(shown, values, strict=True)
+        )
+        failed = int((runs["error"].fillna("") != "").sum())
+        labels.append(label + (f" ({failed} failed)" if failed else ""))
+    ax.set_xlabel("step")
+    ax.set_ylabel("mean reward a step" if y == "reward" else y, parse_math=False)
+    for text in ax.legend(lines, labels).get_texts():
+        text.set_parse_math(False)
+    return ax
+
+
+def _grid(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
+    known = [name for name in inspect.signature(RLSPI).parameters if name not in ("task", "rng")]
+    for name, values in settings.items():
+        if name not in known:
+            raise ValueError(f"RLSPI has no setting {name!r}; it has {', '.join(known)}")
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise TypeError(f"settings[{name!r}] must be a list of values to try, got {values!r}")
+    return {name: list(values) for name, values in settings.items()}
+
+
+def _freeze(source: Source) -> bytes:
+    """Each run unpickles its own copy, so that none sees what another did to the plant."""
+    if not isinstance(source, Plant) and not callable(source):
+        raise TypeError(
+            f"Expected an rlspi.Plant or a function that builds one, got {source!r:.80}"
+        )
+    joblib = require("joblib", "parallel")
+    return pickle.dumps(joblib.wrap_non_picklable_objects([source], keep_wrapper=False))
+
+
+def _thaw(frozen: bytes, seed: Sequence[int]) -> Plant:
+    [source] = pickle.loads(frozen)
+    if not isinstance(source, Plant):
+        noisy = "rng" in inspect.signature(source).parameters
+        source = source(rng=np.random.default_rng(seed)) if noisy else source()
+    if not isinstance(source, Plant):
+        raise TypeError(f"The function must build an rlspi.Plant, got {type(source).__name__}")
+    return source
+
+
+def _one_run(
+    frozen: bytes, settings: dict[str, Any], seed: int, ends: list[int], score: Any
+) -> tuple[Any, str]:
+    rows, earned = [], 0.0
+    try:
+        plant = _thaw(frozen, [seed, 1])
+        agent = RLSPI(plant.task, seed, **settings)
+        for end in ends:
+            length, before = end - agent.steps, earned
+            history = agent.learn(plant, length, improve=end == ends[-1], progress=False)
+            earned = float(history.rewards @ np.diff(history.steps, prepend=0))
+            row = {"step": end, "reward": (earned - before) / length, "passed": agent.policy.passed}
+            if score is not None:
+                row["score"] = float(score(agent.policy, _thaw(frozen, [seed, 2])))
+            rows.append(row)
+    except Exception as error:
+        return rows, _describe(error)
+    return rows, ""
+
+
+def _one_share(
+    frozen: bytes, build: Callable[..., RLSPI], learned: Policy | None, seed: int, steps: int
+) -> tuple[Any, str]:
+    agent = build(rng=seed)
+    if learned is not None:
+        agent._adopt(learned)
+    try:
+        agent.learn(_thaw(frozen, [seed, 1]), steps, improve=False, progress=False)
+    except Exception:
+        return agent, traceback.format_exc()
+    return agent, ""
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+def _numbered(index: int, job: Callable[[], Any]) -> tuple[int, Any]:
+    return index, job()
+
+
+def _map(jobs: Sequence[Callable[[], tuple[Any, str]]], n_jobs: int) -> list[tuple[Any, str]]:
+    """Each job's result and error, in order, even if a simulator takes its process down."""
+    joblib = require("joblib", "parallel")
+    joblib.effective_n_jobs(n_jobs)  # a bad n_jobs is the caller's error, not each run's
+    done: dict[int, tuple[Any, str]] = {}
+
+    def attempt(indices: list[int]) -> str:
+        calls = (joblib.delayed(_numbered)(i, jobs[i]) for i in indices)
+        try:
+            for index, outcome in joblib.Parallel(n_jobs, return_as="generator_unordered")(calls):
+                done[index] = outcome
+        except Exception as error:
+            return _describe(error)
+        return ""
+
+    # A crash ends the whole batch and names no job, so the oldest unfinished one is tried alone.
+    while left := [i for i in range(len(jobs)) if i not in done]:
+        if attempt(left) and (oldest := [i for i in left if i not in done][:1]):
+            if error := attempt(oldest):
+                done[oldest[0]] = None, error
+    return [done[i] for i in range(len(jobs))]
