@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rlspi._ext.greedy import GreedyLaw, Model
 from rlspi._ext.law import Law, PolynomialLaw, PythonLaw
 from rlspi._ext.poly import Polynomials
 from rlspi._validation import Array, Indices, check_finite
 from rlspi.basis import PolynomialBasis
 from rlspi.task import Task
+
+# The limits of a greedy policy, whose grid of actions and whose V grow steeply with these.
+GREEDY_STATES, GREEDY_ACTIONS, LONGEST_HOLD = 6, 2, 8
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,56 @@ class PolynomialForm(Form):
 
 
 @dataclass(frozen=True)
+class GreedyForm(Form):
+    """The action with the least predicted cost over `hold` steps, plus V of where it leads.
+
+    Scaled units are measured from `origin`; `centre` is only where the policy tends to end up.
+    `exponents` and `weights` predict the change in state and the cost, within the box `limits` of
+    (x, u), and `exits` is the cost of leaving by each low and high side. V is `floor + p |p|`, for
+    the polynomial p of `root_exponents` and `root_weights`. The last three fields have shape ().
+    """
+
+    origin: Array
+    exponents: Indices
+    weights: Array
+    limits: Array
+    exits: Array
+    root_exponents: Indices
+    root_weights: Array
+    floor: Array
+    discount: Array
+    hold: Indices
+
+    def law(self, task: Task) -> Law:
+        prediction = Polynomials.of(self.exponents, self.weights)
+        return GreedyLaw(
+            Model(prediction, self.limits, self.exits, float(self.discount)),
+            Polynomials.of(self.root_exponents, self.root_weights),
+            *(float(self.floor), int(self.hold), self.origin, self.scale, task.action_bounds),
+        )
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        n, size = task.n_states, task.n_states + task.n_actions
+        if n > GREEDY_STATES or task.n_actions > GREEDY_ACTIONS:
+            raise ValueError("the task is too large for a greedy policy")
+        self._check_shapes(
+            origin=(size,),
+            weights=(n + 1, len(PolynomialBasis(size, exponents=self.exponents))),
+            limits=(2, size),
+            exits=(2, n),
+            root_weights=(1, len(PolynomialBasis(n, exponents=self.root_exponents))),
+            floor=(),
+            discount=(),
+            hold=(),
+        )
+        if not (1 <= self.hold <= LONGEST_HOLD and 0 < self.discount < 1):
+            raise ValueError("the policy's hold or discount is out of range")
+        if not (self.limits[0] < self.limits[1]).all():
+            raise ValueError("the policy's limits are not in order")
+
+
+@dataclass(frozen=True)
 class FunctionForm(Form):
     """The user's own controller, which cannot be saved or exported."""
 
@@ -104,4 +158,4 @@ class FunctionForm(Form):
 
 
 # The forms that a checkpoint can hold, by their name there.
-STORED: dict[str, type[Form]] = {"polynomial": PolynomialForm}
+STORED: dict[str, type[Form]] = {"polynomial": PolynomialForm, "greedy": GreedyForm}

@@ -8,14 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rlspi._forms import Form, PolynomialForm
-from rlspi.export import frame, polynomial
+from rlspi._forms import Form, GreedyForm, PolynomialForm
+from rlspi.export import frame, greedy, polynomial
 from rlspi.export.dialect import Body, Real
 from rlspi.policy import Policy
 from rlspi.task import Task
 
 BODIES: dict[type[Form], Callable[[Any, Task, Real], Body]] = {
     PolynomialForm: polynomial.write,
+    GreedyForm: greedy.write,
 }
 
 

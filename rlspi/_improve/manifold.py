@@ -1,0 +1,50 @@
+"""The equations that tie the states together, as cos^2 + sin^2 = 1 does."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rlspi import _monomials
+from rlspi._ext.poly import Polynomials
+from rlspi._validation import Array, Indices
+
+# A monomial depends on those before it if they leave no more than this share of it.
+LEFT = 3e-5
+
+
+class Manifold:
+    """Each tie gives one monomial of degree 1 or 2, its lead, in terms of earlier ones.
+
+    Attributes:
+        ties: Each equation followed by its gradient, as `Model.run` takes them.
+        free: Which states are in no equation.
+    """
+
+    def __init__(self, states: Array) -> None:
+        self.n = n = states.shape[1]
+        space = _monomials.space(n, 2)
+        features = Polynomials.features(space.exponents)(states)
+        sizes = np.linalg.norm(features, axis=0) + 1e-300
+        triangle = np.linalg.qr(features / sizes, mode="r")
+        dependent = np.abs(triangle.diagonal()) < LEFT
+        self._leads = np.zeros((0, n), np.intp)
+        equations = np.zeros((0, space.size))
+        for lead in np.flatnonzero(dependent):
+            if self._allows(space.exponents[[lead]])[0]:
+                before, equation = np.flatnonzero(~dependent[:lead]), np.eye(space.size)[lead]
+                equation[before] = -np.linalg.lstsq(triangle[:, before], triangle[:, lead])[0]
+                equation[np.abs(equation) < LEFT] = 0
+                equations = np.vstack([equations, equation / sizes * sizes[lead]])
+                self._leads = np.vstack([self._leads, space.exponents[lead]])
+        rows = np.concatenate([equations[:, None], space.gradient(equations)], 1)
+        self.ties = Polynomials.of(space.exponents, rows.reshape(-1, space.size))
+        self.free = ~space.exponents[equations.any(0)].any(0)
+
+    def _allows(self, exponents: Indices) -> Array:
+        return np.asarray(~(exponents[:, None] >= self._leads).all(2).any(1))
+
+    def monomials(self, degree: int) -> Indices:
+        """Those up to this degree that are independent here: the ones that no lead divides."""
+        exponents = _monomials.graded(self.n, range(degree + 1))
+        allowed: Indices = exponents[self._allows(exponents)]
+        return allowed
