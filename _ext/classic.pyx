@@ -1,12 +1,14 @@
 """Algorithm 1 of Zhu & Zhao: equation 7 on every sample, and equation 9 on schedule.
 
 The policy is fixed between improvements, so the regressors of equation 6,
-s = phi(x, u) - discount * phi(x', h(x')), are formed a block at a time.
+s = phi(x, u) - discount * phi(x', h(x')), are formed a block at a time. They go to `information`
+if there is one, and otherwise to `rls`, which holds theta either way.
 """
 
 from libc.math cimport fabs
 
 from rlspi._ext.arrays cimport copy, is_sound, new_vector
+from rlspi._ext.information cimport Information
 from rlspi._ext.law cimport PolynomialLaw
 from rlspi._ext.learner cimport Learner, uniform
 from rlspi._ext.poly cimport Polynomials
@@ -14,6 +16,8 @@ from rlspi._ext.rls cimport Recursion
 from rlspi._ext.simd cimport LANES, clip
 from rlspi._ext.sweep cimport Sweep
 from rlspi.capi cimport DUE
+
+import numpy as np
 
 cdef enum:
     # What the last evaluation showed.
@@ -32,6 +36,7 @@ cdef class ClassicLearner(Learner):
     cdef Polynomials phi
     cdef PolynomialLaw policy
     cdef Recursion rls
+    cdef Information information
     cdef Sweep sweep
     cdef Progress *progress
     cdef double discount, decay, rate
@@ -49,14 +54,17 @@ cdef class ClassicLearner(Learner):
         self.policy = <PolynomialLaw?>self.law
         self.discount, self.decay, self.rate = discount, decay, rate
         self.sweeps, self.resets_covariance = sweeps, resets_covariance
+        if resets_covariance and rls.forgetting == 1:
+            self.information = Information(rls.size, rls.factors.cap)
         self.progress = <Progress *>self.arena.floats([probability, UNTRIED, 0, 0], "progress")
         self.previous = self.arena.zeros(self.policy.polynomials.terms)
         scratch = max(phi.scratch_size, self.policy.polynomials.scratch_size)
-        self.work = self.arena.zeros((phi.inputs + 2 * phi.outputs + scratch) * LANES)
+        self.work = self.arena.zeros((phi.inputs + 2 * phi.outputs + 1 + scratch) * LANES)
 
     def buffers(self):
         omega = self.policy.polynomials.coefficients
-        return {**self.arena.saved, **self.rls.arena.saved, "omega": omega}
+        sums = {} if self.information is None else self.information.arena.saved
+        return {**self.arena.saved, **self.rls.arena.saved, **sums, "omega": omega}
 
     cdef void explore(self, double *u) noexcept nogil:
         """Line 3: uniform noise, with a probability that decays."""
@@ -68,16 +76,19 @@ cdef class ClassicLearner(Learner):
             self.progress.probability *= self.decay
 
     cdef void flush(self) noexcept nogil:
-        """Line 5."""
+        self.evaluate()
+        self.pending = 0
+
+    cdef void evaluate(self) noexcept nogil:
+        """Line 5, for the samples that wait."""
         cdef Py_ssize_t n = self.states, m = self.actions, size = self.phi.outputs, i, lane
         cdef const double *rewards = self.block + (2 * n + m) * LANES
         cdef double *after = self.work
         cdef double *u = after + n * LANES
-        cdef double *now = u + m * LANES
-        cdef double *then = now + size * LANES
+        cdef double *s = u + m * LANES
+        cdef double *then = s + (size + 1) * LANES
         cdef double *table = then + size * LANES
-        cdef double *s
-        cdef double keep
+        cdef double keep[LANES]
         if self.pending == 0:
             return
         copy(after, self.block + (n + m) * LANES, n * LANES)
@@ -86,14 +97,21 @@ cdef class ClassicLearner(Learner):
             for lane in range(i * LANES, (i + 1) * LANES):
                 u[lane] = clip(u[lane], self.sweep.low[i], self.sweep.high[i])
         self.phi.block(after, then, LANES, table)
-        self.phi.block(self.block, now, LANES, table)
+        self.phi.block(self.block, s, LANES, table)
+        for lane in range(LANES):
+            keep[lane] = self.discount * (1 - rewards[LANES + lane])
+        for i in range(size):
+            for lane in range(LANES):
+                s[i * LANES + lane] -= keep[lane] * then[i * LANES + lane]
+        copy(s + size * LANES, rewards, LANES)
+        if self.information is not None:
+            self.information.add(s, self.pending)
+            return
         for lane in range(self.pending):
-            s, keep = self.rls.sample(lane), self.discount * (1 - rewards[LANES + lane])
             for i in range(size):
-                s[i] = now[i * LANES + lane] - keep * then[i * LANES + lane]
-            s[size] = -rewards[lane]
+                self.rls.sample(lane)[i] = s[i * LANES + lane]
+            self.rls.sample(lane)[size] = -rewards[lane]
         self.rls.absorb(self.pending)
-        self.pending = 0
 
     cdef int on_schedule(self) noexcept nogil:
         self.due = self.steps + self.period
@@ -105,6 +123,9 @@ cdef class ClassicLearner(Learner):
         cdef int size = self.policy.polynomials.terms, finding = SOUND, _
         cdef double rate = self.rate
         self.flush()
+        if self.information is not None:
+            self.information.solve(self.rls.weights_)
+            self.information.reset()
         copy(self.previous, omega, size)
         self.sweep.collapse(self.rls.weights_)
         if rate == 0:
@@ -130,7 +151,7 @@ cdef class ClassicLearner(Learner):
             finding = RAN_AWAY
         self.progress.finding, self.progress.runaways = finding, self.runaways
         self.progress.strikes = 0 if finding == SOUND else self.progress.strikes + 1
-        if self.resets_covariance:
+        if self.resets_covariance and self.information is None:
             self.rls.reset_covariance()
         return finding == OVERFLOW or self.progress.strikes >= PATIENCE
 
@@ -142,9 +163,21 @@ cdef class ClassicLearner(Learner):
         """What the last evaluation showed."""
         return FINDINGS[int(self.progress.finding)]
 
-    def weights(self):
-        """theta and omega."""
+    def omega(self):
         with self.lock:
-            self.flush()
             omega = new_vector(self.policy.polynomials.weights, self.policy.polynomials.terms)
-            return self.rls.weights, omega.reshape(self.actions, -1)
+        return omega.reshape(self.actions, -1)
+
+    def theta(self):
+        """theta after every sample so far. Asking for it changes no later result."""
+        cdef double[::1] theta
+        with self.lock:
+            if self.information is None:
+                self.flush()
+                return self.rls.weights
+            theta, sums = self.rls.weights, self.information.arena.saved["information"]
+            before = sums.copy()
+            self.evaluate()
+            self.information.solve(&theta[0])
+            sums[:] = before
+        return np.asarray(theta)

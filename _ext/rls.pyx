@@ -18,7 +18,7 @@ from rlspi._ext.simd cimport LANES, vector
 
 import numpy as np
 
-from rlspi._validation import as_floats, as_one_or_rows, check_finite
+from rlspi._validation import LARGEST, as_floats, as_one_or_rows, check_finite
 
 cnp.import_array()
 
@@ -26,6 +26,42 @@ cnp.import_array()
 cdef int CACHED_COLUMNS = 96
 # Samples count as rest when they bring less than this share of what forgetting takes away.
 cdef double REST = 0.01
+
+
+cdef condense(rows, targets):
+    """As many rows as there are weights, with the same sums of products as these.
+
+    None if that would save little, or if the rows are so nearly dependent that it would cost
+    digits, or if they are not finite.
+    """
+    count, size = rows.shape
+    if count < 1.5 * size + 40_000 / (size + 4) ** 2:
+        return None
+    gram, cross = np.zeros((size, size)), np.zeros(size)
+    piece = max(4 * size, 100_000 // size)
+    with np.errstate(all="ignore"):
+        for first in range(0, count, piece):
+            part = rows[first:first + piece]
+            gram += part.T @ part
+            cross += targets[first:first + piece] @ part
+        if not gram.diagonal().max() <= LARGEST ** 2:
+            return None
+    try:
+        lower = np.linalg.cholesky(gram)
+    except np.linalg.LinAlgError:
+        return None
+    if not (lower.diagonal() ** 2 > 1e-4 * gram.diagonal()).all():
+        return None
+    return np.ascontiguousarray(lower.T), substitute(lower, cross)
+
+
+cdef substitute(const double[:, :] lower, double[::1] right):
+    cdef Py_ssize_t i, j
+    for i in range(len(right)):
+        for j in range(i):
+            right[i] -= lower[i, j] * right[j]
+        right[i] /= lower[i, i]
+    return np.asarray(right)
 
 
 cdef class Recursion:
@@ -41,7 +77,7 @@ cdef class Recursion:
         self.factors.samples = self.arena.zeros(LANES * stride)
         self.factors.gains = self.arena.zeros(LANES * stride)
         self.factors.alpha = self.arena.zeros(LANES)
-        self.factors.work = self.arena.zeros(4 * stride + 1)
+        self.factors.work = self.arena.floats(np.ones(4 * stride + 8))
         self.activity = self.arena.floats([1.0], "activity")
         self.weights_ = self.factors.upper + <Py_ssize_t>size * stride
         self.weights_[size] = 1
@@ -97,14 +133,15 @@ cdef class Recursion:
     cdef update_rows(self, s, target):
         cdef double value
         array, single = as_one_or_rows(s, self.size, "s")
-        check_finite(array[0] if single else array, "s")
         if single:
             read_number(target, &value, "target")
-            return self.update(array[0], value)
+            return self.update(check_finite(array[0], "s"), value)
         targets = as_floats(target, "target")
         if targets.shape != (len(array),):
             raise ValueError(f"target must have shape ({len(array)},), got {targets.shape}")
         check_finite(targets, "target")
+        few = condense(array, targets) if self.forgetting == 1 else None
+        array, targets = few or (check_finite(array, "s"), targets)
 
         cdef const double *rows = <double *>cnp.PyArray_DATA(array)
         cdef const double *values = <double *>cnp.PyArray_DATA(targets)

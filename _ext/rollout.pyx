@@ -16,7 +16,8 @@ from rlspi._ext.simd cimport LANES, vector
 import numpy as np
 
 # What a lost start adds to the objective: as much as costing this many e-folds more.
-cdef double LOST = 12
+cdef double PENALTY = 12
+LOST = PENALTY
 
 
 cdef class Rescaled(Law):
@@ -221,7 +222,7 @@ cdef class Evaluation(Rollouts):
                         objective += asinh(relative) / count
                         share[k] = 1 / (count * self.unit * sqrt(1 + relative * relative))
                     elif k < lanes:
-                        objective += LOST / count
+                        objective += PENALTY / count
                 self.backward(steps, share, &gradient[0, 0])
                 for k in range(lanes * visits):
                     # Early steps lie furthest out, so they are kept more densely.

@@ -173,12 +173,13 @@ INLINE void NAME(panels)(const Factors *factors, int from, int to, double *gain,
 }
 
 /* Bierman's rank-one update of U D U' by each of `count` samples, in order; see rls.pyx.
- * Columns go `span` at a time through all the samples, so that they stay in the cache. */
+ * Columns go `span` at a time, a multiple of 8, through all the samples, so that they stay in the
+ * cache. Buffers are padded to whole vectors, and `work` starts out positive. */
 TARGET static void NAME(bierman)(const Factors *p, int count, double forgetting) {
     const ptrdiff_t stride = p->stride;
     const double growth = 1 / forgetting, cap = p->cap;
     double *f = p->work, *v = f + stride, *step = v + stride, *alphas = step + stride;
-    double *__restrict d = p->diagonal;
+    double *d = p->diagonal;
     for (int t = 0; t < count; t++) p->alpha[t] = forgetting;
     for (int from = 0; from < p->columns; from += p->span) {
         int to = from + p->span < p->columns ? from + p->span : p->columns;
@@ -186,12 +187,14 @@ TARGET static void NAME(bierman)(const Factors *p, int count, double forgetting)
         for (int t = 0; t < count; t++) {
             double *gain = p->gains + (p->span < p->columns ? t * stride : 0);
             p->alpha[t] = alphas[to];
-            for (int j = from; j < to; j++) {
-                double shrunk = d[j] * growth * (alphas[j] / alphas[j + 1]);
-                v[j] = d[j] * f[j], step[j] = f[j] / alphas[j];
-                d[j] = shrunk < cap ? shrunk : cap;
+            for (int j = from; j < to; j += WIDTH) {
+                V *dj = (V *)(d + j), fj = *(V *)(f + j), before = *(V *)(alphas + j);
+                V vj = *(V *)(v + j) = *dj * fj;
+                *(V *)(step + j) = fj / before;
+                *dj *= growth * before / (before + vj * fj);
+                *(V *)(gain + j) = (V){0};
             }
-            for (int i = (from + WIDTH - 1) / WIDTH; i * WIDTH < to; i++) ((V *)gain)[i] = (V){0};
+            for (int j = from; growth > 1 && j < to; j++) d[j] = d[j] < cap ? d[j] : cap;
             if (t + 1 < count)
                 NAME(panels)(p, from, to, gain, p->samples + (t + 1) * stride, 1, 1, p->alpha[t + 1]);
             else

@@ -1,6 +1,6 @@
 """Choose the terms of a least-squares fit from its Gram matrix alone."""
 
-from libc.math cimport expm1, ldexp, sqrt
+from libc.math cimport INFINITY, expm1, ldexp, sqrt
 
 import numpy as np
 
@@ -16,18 +16,19 @@ def select(
 
     `cross` and `square` are the target's products with the columns and with itself. The first
     `forced` columns go in unless they are dependent. Others go in greedily, low degrees
-    preferred, while each lowers the logarithm of the residual by `price` and the residual is above
-    `floor`; those that later ones made needless then go out. A negative degree bars a column.
+    preferred, while the residual is above `floor`. Each must lower the residual's logarithm by
+    `price` for each degree above 1, and those that later ones made needless then go out.
+    A negative degree bars a column.
     """
     cdef Py_ssize_t size = len(cross), count = 0, kept = 0, best, i, k, tried = 0
     cdef double[:, ::1] factor = np.empty((most, size))
     cdef double[::1] left = np.diagonal(gram).copy(), link = np.array(cross)
     cdef Py_ssize_t[::1] chosen = np.empty(most, np.intp)
-    cdef double residual = square, needed, score, top, gain, pivot, weight
+    cdef double residual = square, score, top, gain, pivot, weight
     cdef double *column
     with nogil:
         while count < most:
-            best, top, needed = -1, 0, -residual * expm1(-price)
+            best, top = -1, 0
             if tried < forced:
                 tried += 1
                 if degrees[tried - 1] < 0 or not left[tried - 1] > DEPENDENT * gram[tried - 1, tried - 1]:
@@ -37,9 +38,9 @@ def select(
                 for i in range(forced, size):
                     if degrees[i] >= 0 and left[i] > DEPENDENT * gram[i, i]:
                         gain = link[i] * link[i] / left[i]
-                        if gain > needed and gain > top:
+                        if gain > top:
                             score = ldexp(gain, -degrees[i])
-                            if score > top:
+                            if score > top and gain > -residual * expm1(price * (1 - degrees[i])):
                                 best, top = i, score
             if best < 0:
                 break
@@ -60,10 +61,13 @@ def select(
             residual -= gain * gain
             count += 1
     columns = np.asarray(chosen[:count])
-    return prune(gram, cross, columns, max(residual, 0), kept, price, floor)
+    shares = np.expm1(price * (np.asarray(degrees)[columns] - 1))
+    return prune(gram, cross, columns, max(residual, 0), kept, shares, floor)
 
 
-cdef prune(gram, cross, columns, double residual, Py_ssize_t kept, double price, double floor):
+cdef prune(
+    gram, cross, columns, double residual, Py_ssize_t kept, const double[::1] shares, double floor
+):
     block, link = np.asarray(gram)[columns[:, None], columns], np.asarray(cross)[columns]
     cdef double[:, ::1] inverse = np.linalg.inv(block)
     cdef double[::1] weights = np.linalg.solve(block, link)
@@ -72,11 +76,11 @@ cdef prune(gram, cross, columns, double residual, Py_ssize_t kept, double price,
     cdef Py_ssize_t size = len(columns), worst, i, j
     cdef double least, loss, ratio
     while True:
-        worst, least = -1, max(residual * expm1(price), 0.1 * floor)
+        worst, least = -1, INFINITY
         for i in range(kept, size):
             if active[i] and inverse[i, i] > 0:
                 loss = weights[i] * weights[i] / inverse[i, i]
-                if loss < least:
+                if loss < min(least, max(residual * shares[i], 0.1 * floor)):
                     worst, least = i, loss
         if worst < 0:
             break

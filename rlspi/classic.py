@@ -150,7 +150,7 @@ class ClassicRLSPI(Agent):
 
     @property
     def policy(self) -> Policy:
-        return Policy(self._task, self._form(self._core.weights()[1]), self.verdict.passed)
+        return Policy(self._task, self._form(self._core.omega()), self.verdict.passed)
 
     @property
     def verdict(self) -> Verdict:
@@ -163,7 +163,7 @@ class ClassicRLSPI(Agent):
         return self.verdict
 
     def _q(self, z: Array) -> Array:
-        return self._phi(z - self._task._centre) @ self._core.weights()[0]
+        return self._phi(z - self._task._centre) @ self._core.theta()
 
     def _on_schedule(self) -> None:
         raise DivergenceError(f"Diverged by step {self.steps:,}. {self.verdict.reason}")

@@ -49,6 +49,8 @@ def _trial(control: Any, observe: Any = None) -> tuple[Array, float]:
     """The rows (x, u) of one trial, and its cost."""
     spring, x, rows, total = plants.mass_spring(), np.array(START), [], 0.0
     for _ in range(TRIAL_LENGTH):
+        if np.abs(x).max() > 1e6:
+            return np.array(rows), np.inf
         u = control(x)
         reward, x_next = spring.reward(x, u), spring.step(x, u)
         if observe is not None:

@@ -46,25 +46,25 @@ class Check:
         return Rescaled(form.law(self.problem.task), self.problem.centre, self.problem.scale)
 
     def run(
-        self, form: Form, starts: Array, horizon: int, kernel: Polynomials | None = None
+        self, form: Form, starts: Array, horizon: int, weights: Array | None = None
     ) -> tuple[Array, Array]:
         problem = self.problem
-        rollouts = Rollouts(
-            kernel or problem.kernel, problem.linear.value, problem.discount, *problem.trusted
+        kernel = (
+            problem.kernel if weights is None else Polynomials.of(problem.space.exponents, weights)
         )
+        rollouts = Rollouts(kernel, problem.linear.value, problem.discount, *problem.trusted)
         return rollouts.run(self.law(form), starts, horizon, RADIUS)
 
     def score(self, form: Form, weights: Array | None = None) -> Score:
         """On the prediction, or on another with these weights."""
         problem, n = self.problem, self.problem.n
-        kernel = None if weights is None else Polynomials.of(problem.space.exponents, weights)
         slope = problem.slope if weights is None else weights[:n, 1 : 1 + n + problem.m]
         gain = form.gain(problem.task) * problem.scale[:n] / problem.scale[n:, None]
         closed = np.eye(n) + slope[:, :n] - slope[:, n:] @ gain
         if np.abs(np.linalg.eigvals(closed)).max() >= 1:
             return Score(np.full(len(self.starts), np.inf), False)
         horizon = 5 * problem.horizon
-        costs, ends = self.run(form, self.starts, horizon, kernel)
+        costs, ends = self.run(form, self.starts, horizon, weights)
         distance = np.abs(ends).max(1)
         if distance.max() > RADIUS:
             # A mode that no action can hurry is allowed its time.
@@ -72,22 +72,16 @@ class Check:
             costs[distance > 1.5 * (RADIUS + np.abs(linear).max(1))] = np.inf
         return Score(costs, True)
 
-    def against(self, score: Score, rival: Form, name: str) -> None:
-        """Refuse a policy that does worse than `rival`, from the starts that either one holds."""
-        costs, ends = self.run(rival, self.starts, self.problem.horizon)
+    def loses_to(
+        self, score: Score, rival: Form, margin: float = 0.005, weights: Array | None = None
+    ) -> bool:
+        """Whether `rival` holds a start that the scored policy loses, or costs less on the rest."""
+        costs, ends = self.run(rival, self.starts, self.problem.horizon, weights)
         ours, theirs = np.isfinite(score.costs), np.isfinite(costs)
         lost = (theirs & ~ours & (np.abs(ends).max(1) <= RADIUS)).any()
-        if lost or (
-            theirs[ours].all() and score.cost > costs[ours].mean() + 0.005 * abs(score.cost)
-        ):
-            raise Refusal(
-                "no_gain",
-                f"The best policy found does worse than {name} on the fitted prediction. More "
-                "data may help; otherwise keep to that.",
-                score.held,
-            )
+        return bool(lost or score.cost > costs[ours].mean() + margin * abs(score.cost))
 
-    def confirm(self, form: Form, score: Score) -> None:
+    def confirm(self, form: Form, score: Score, idle: Form) -> None:
         """Refuse a policy that fails on other predictions which fit the data nearly as well."""
         problem, prediction, n = self.problem, self.problem.prediction, self.problem.n
         rng = np.random.default_rng(0)
@@ -96,14 +90,15 @@ class Check:
             values, vectors = np.linalg.eigh(prediction.covariance(row))
             noise = rng.standard_normal((DRAWS // 2, len(terms))) * np.sqrt(np.abs(values))
             errors[:, row, terms] = ERRORS * noise @ vectors.T
+        errors = np.concatenate([errors, -errors, [prediction.plainer - prediction.weights]])
         errors = problem.space.shift(errors, problem.point)
         errors[..., 0] = 0
-        sizes = np.abs(problem.weights[:n]).sum(1)
-        if (np.abs(errors[:, :n]).sum(2) <= 1e-4 * sizes).all():
-            return
-        for error in (*errors, *-errors):
-            other = self.score(form, problem.weights + error)
-            if other.held < score.held - 0.1:
+        matter = np.abs(errors[:, :n]).sum(2) > 2e-3 * np.abs(problem.weights[:n]).sum(1)
+        for weights in problem.weights + errors[matter.any(1)]:
+            other = self.score(form, weights)
+            if other.held < score.held - 0.1 or (
+                other.held >= score.held and self.loses_to(other, idle, 0.02, weights)
+            ):
                 raise Refusal(
                     "uncertain",
                     "The data is too scarce or too noisy to be sure of any policy: the best one "

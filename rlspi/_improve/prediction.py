@@ -24,7 +24,8 @@ class Prediction:
     """Row i of `weights` predicts the change in state i, and the last row the cost.
 
     The cost is `(reward_origin - reward) / reward_scale`. For each row, `terms` are the monomials
-    that the data chose and `noise` is the variance of what they leave.
+    that the data chose and `noise` is the variance of what they leave. `plainer` is `weights`,
+    but with a straight line for each state whose curvature explains less than the noise hides.
     """
 
     task: Task
@@ -34,6 +35,7 @@ class Prediction:
     weights: Array
     terms: list[Indices]
     noise: Array
+    plainer: Array
     reward_scale: float
 
     @property
@@ -93,7 +95,15 @@ def fit(task: Task, layout: Layout, statistics: Statistics) -> Prediction:
     scale = float(np.sqrt(spreads[n] / samples)) or 1.0
     weights[n] /= -scale
     noise[n] /= scale**2
-    return Prediction(task, space, statistics, gram, weights, terms, noise, scale)
+    plainer, lines = (
+        weights.copy(),
+        np.linalg.lstsq(gram[:linear, :linear], cross[:n, :linear].T)[0],
+    )
+    for row in np.flatnonzero(
+        squares[:n] - (lines.T * cross[:n, :linear]).sum(1) < 2 * samples * noise[:n]
+    ):
+        plainer[row] = np.pad(lines[:, row], (0, space.size - linear))
+    return Prediction(task, space, statistics, gram, weights, terms, noise, plainer, scale)
 
 
 def _too_few(statistics: Statistics, needed: int) -> str:

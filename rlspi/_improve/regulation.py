@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +9,7 @@ import numpy as np
 from rlspi._ext.poly import Polynomials
 from rlspi._improve.outcome import Refusal, show
 from rlspi._improve.prediction import Prediction
+from rlspi._improve.riccati import Linear, solve_riccati
 from rlspi._improve.steady import TOLERANCE, convex, costate_map, newton_step
 from rlspi._points import spread
 from rlspi._validation import Array
@@ -18,15 +17,6 @@ from rlspi._validation import Array
 # How far from the middle of its bounds a state is predicted, in half-widths: if it enters the
 # prediction nonlinearly, and if not.
 TRUSTED, TRUSTED_IF_LINEAR = 2.5, 100.0
-
-
-@dataclass(frozen=True)
-class Linear:
-    """u = -gain x, its cost x' value x, and the curvature of its Q in u."""
-
-    gain: Array
-    value: Array
-    curvature: Array
 
 
 class Regulation:
@@ -63,7 +53,11 @@ class Regulation:
         self.hessian = self.space.hessian(weights[n])
 
     def _check_sign(self) -> None:
+        gram, n = self.prediction.gram, self.n
+        # Action bounds may be far wider than anything that the plant is ever given.
+        used = 3 * np.sqrt(gram.diagonal()[1 + n : 1 + n + self.m] / gram[0, 0])
         points = self.box.mean(0) + 0.8 * spread(64, self.space.variables)
+        points[:, n:] *= np.minimum(1, used)
         costs = Polynomials.of(self.space.exponents, self.weights[self.n :])(points)[:, 0]
         self.typical = float(np.abs(costs).mean())
         if self.typical < 1e-9:
@@ -129,19 +123,11 @@ class Regulation:
 
     def riccati(self, bend: Array, action_price: float = 1.0) -> Linear | None:
         """The stabilising solution for the cost (x, u)' bend (x, u), if there is one."""
-        from scipy.linalg import solve_discrete_are
-
         n, root = self.n, np.sqrt(self.discount)
-        a, b = root * self.a, root * self.b
-        q, r, cross = bend[:n, :n], action_price * bend[n:, n:], action_price * bend[:n, n:]
-        with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
-            value = solve_discrete_are(a, b, q, r, s=cross)
-            curvature = r + b.T @ value @ b
-            np.linalg.cholesky(curvature)
-            gain = np.linalg.solve(curvature, b.T @ value @ a + cross.T)
-            if root * self.radius(gain) < 1 - 1e-9 and np.abs(gain).max() < 1e7:
-                return Linear(gain, value, curvature)
-        return None
+        cost = action_price * bend
+        cost[:n, :n] = bend[:n, :n]
+        found = solve_riccati(root * self.a, root * self.b, cost, self.typical)
+        return found if found and root * self.radius(found.gain) < 1 - 1e-9 else None
 
     def radius(self, gain: Array) -> float:
         """The spectral radius of the linear closed loop."""

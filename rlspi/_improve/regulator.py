@@ -26,16 +26,18 @@ def propose(prediction: Prediction, incumbent: Form | None, initial: Form | None
         return replace(search.form(weights), centre=problem.centre, scale=problem.scale)
 
     starts = [search.linear(problem.linear.gain)]
-    if isinstance(incumbent, PolynomialForm):
+    if isinstance(incumbent, PolynomialForm) and incumbent.weights.shape == starts[0].shape:
         starts.append(incumbent.weights)
-    objectives = [search.objective(weights) for weights in starts]
-    if incumbent is None:
-        # Cheaper actions give higher gains, which may hold more of the box to begin with.
+    objectives, losses = map(list, zip(*map(search.objective, starts), strict=True))
+    if min(losses) > 0:
+        # Other prices on the actions give other gains, which may hold more of the box.
         others = [problem.riccati(problem.bend, price) for price in (0.1, 0.01, 10)]
         for gain in (other.gain for other in others if other is not None):
             starts.append(search.linear(gain))
-            objectives.append(search.objective(starts[-1]))
-    best = starts[int(np.argmin(np.array(objectives) - 1e-4 * (np.arange(len(starts)) == 0)))]
+            objectives.append(search.objective(starts[-1])[0])
+    # A tie goes to the Riccati gain, which is exact for a linear plant.
+    objectives[0] -= 1e-4
+    best = starts[int(np.argmin(objectives))]
 
     form = in_user_units(search.refine(best))
     score = check.score(form)
@@ -51,10 +53,18 @@ def propose(prediction: Prediction, incumbent: Form | None, initial: Form | None
             "widen action_bounds, or gather more data.",
             score.held,
         )
-    check.against(score, in_user_units(0 * best), "no control")
+    rivals = {"no control": in_user_units(0 * best)}
     if initial is not None and incumbent is None:
-        check.against(score, initial, "initial_policy")
-    check.confirm(form, score)
+        rivals["initial_policy"] = initial
+    for name, other in rivals.items():
+        if check.loses_to(score, other):
+            raise Refusal(
+                "no_gain",
+                f"The best policy found does worse than {name} on the fitted prediction. More "
+                "data may help; otherwise keep to that.",
+                score.held,
+            )
+    check.confirm(form, score, rivals["no control"])
 
     reason = (
         f"On the fitted prediction, the policy brings {score.held:.0%} of {len(check.starts)} "

@@ -15,7 +15,7 @@ import numpy as np
 
 from rlspi import _monomials
 from rlspi._ext.poly import Polynomials
-from rlspi._ext.rollout import Evaluation
+from rlspi._ext.rollout import LOST, Evaluation
 from rlspi._forms import PolynomialForm
 from rlspi._improve.regulation import Regulation
 from rlspi._validation import Array
@@ -27,6 +27,8 @@ CUBIC_BUDGET = 500
 INNER = 1.1
 # Runs end within this many half-widths of the equilibrium.
 RADIUS = 0.06
+# The ridge, as a share of each feature's sum of squares, keeps the policy tame where runs seldom go.
+RIDGE = 1e-4
 ITERATIONS = 60
 # The search ends when an iteration gains less than this share of the cost.
 TOLERANCE = 1e-4
@@ -80,10 +82,13 @@ class Search:
         full[:, 1:] = weights
         return self.evaluation(weights, self.space.gradient(full)[..., : self.lower], keep)
 
-    def objective(self, weights: Array) -> float:
+    def objective(self, weights: Array) -> tuple[float, int]:
+        """The objective alone, and how many starts are lost."""
         law = self.form(weights).kernel(self.problem.box[:, self.problem.n :])
         costs, _ = self.evaluation.run(law, self.starts, self.problem.horizon, RADIUS)
-        return float(np.minimum(np.arcsinh(costs / self.unit), 12).mean())
+        return float(np.minimum(np.arcsinh(costs / self.unit), LOST).mean()), int(
+            np.isinf(costs).sum()
+        )
 
     def refine(self, weights: Array) -> Array:
         value, gradient, points = self.evaluate(weights, keep=16 * self.space.size + 256)
@@ -94,13 +99,9 @@ class Search:
         )
         features *= np.sqrt(points[:, -1:])
         gram = features.T @ features
-        # The ridge keeps the policy tame where the runs seldom go.
         gram += RIDGE * np.diag(gram.diagonal() + 1e-9 * gram.trace())
         left, right = np.linalg.inv(2 * self.problem.linear.curvature), np.linalg.inv(gram)
         return _descend(self.evaluate, lambda g: left @ g @ right, weights, value, gradient)
-
-
-RIDGE = 1e-4
 
 
 def _descend(

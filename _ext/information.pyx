@@ -1,0 +1,82 @@
+"""Equation 7 in information form, for when P is reset before anyone reads it.
+
+Each sample adds s s' to the inverse of P, which takes a third of the arithmetic of updating P.
+From P = a I and weights theta, the recursion ends at the solution of
+
+    (I / a + sum of s s') result = theta / a + sum of s z.
+"""
+
+from libc.string cimport memset
+
+from rlspi._ext.arrays cimport Arena
+from rlspi._ext.simd cimport LANES, vector
+
+import numpy as np
+
+# Rounding in the sums is of about this relative size, and the ridge has to outweigh it.
+cdef double ROUNDING = 1e-13
+
+
+cdef class Information:
+    def __init__(self, int size, double covariance):
+        self.size, self.chunks, self.ridge = size, size // LANES + 1, 1 / covariance
+        self.arena = Arena()
+        rows, columns = np.triu_indices(size, 0, size + 1)
+        self.pairs.outputs, self.pairs.index = size, self.arena.ints(columns)
+        self.pairs.start = self.arena.ints(np.searchsorted(rows, np.arange(size + 1)))
+        self.sums = self.arena.zeros(len(rows), "information")
+        self.column.outputs, self.column.start = 1, self.arena.ints([0, 0])
+        self.column.index = self.pairs.index
+        self.factor = self.arena.zeros(<Py_ssize_t>self.chunks * size * LANES)
+        self.row = self.arena.zeros(self.chunks * LANES)
+        self.links, self.pivots = self.arena.zeros(size), self.arena.zeros(size)
+
+    cdef void add(self, const double *rows, int count) noexcept nogil:
+        """Take in the first `count` lanes of a block whose rows are s and then z."""
+        cdef double weights[LANES]
+        cdef int lane
+        for lane in range(LANES):
+            weights[lane] = lane < count
+        vector.dots(&self.pairs, rows, rows, weights, self.sums)
+
+    cdef void reset(self) noexcept nogil:
+        memset(self.sums, 0, self.pairs.start[self.size] * sizeof(double))
+
+    cdef void solve(self, double *theta) noexcept nogil:
+        """Move theta from the start of the recursion to its end, by elimination.
+
+        The rows of the eliminated system are stored as `chunks` blocks side by side.
+        """
+        cdef Py_ssize_t size = self.size, block = size * LANES, j, k, chunk
+        cdef const double *given
+        cdef double *row
+        cdef double ridge, total
+        for j in range(size):
+            given = self.sums + self.pairs.start[j] - j
+            row = self.factor + j // LANES * block + j % LANES
+            for k in range(j):
+                self.links[k] = -row[k * LANES] * self.pivots[k]
+            self.column.start[1] = j
+            for chunk in range(j // LANES, self.chunks):
+                row = self.factor + chunk * block
+                vector.combine(&self.column, row, self.links, row + j * LANES, LANES)
+                row += (j - chunk) * LANES
+                for k in range(max(j, chunk * LANES), min(size + 1, (chunk + 1) * LANES)):
+                    row[k] += given[k]
+                row += chunk * LANES
+                for k in range(j - chunk * LANES):
+                    row[k] = 0
+            ridge = self.ridge + ROUNDING * given[j]
+            self.pivots[j] = 1 / (entry(self, j, j)[0] + ridge)
+            entry(self, j, size)[0] += ridge * theta[j]
+        for j in range(size):
+            self.row[j] = entry(self, j, size)[0]
+        for j in range(size - 1, -1, -1):
+            total = theta[j] = self.row[j] * self.pivots[j]
+            row = entry(self, 0, j)
+            for k in range(j):
+                self.row[k] -= total * row[k * LANES]
+
+
+cdef inline double *entry(Information self, size_t row, size_t column) noexcept nogil:
+    return self.factor + (column // LANES * self.size + row) * LANES + column % LANES
