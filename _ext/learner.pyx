@@ -15,13 +15,13 @@ from libc.stdint cimport INT64_MAX
 from rlspi._ext.arrays cimport (
     Arena, is_within, new_vector, read_finite, read_number,
 )
-from rlspi._ext.law cimport Law
+from rlspi._ext.law cimport Law, PolynomialLaw
 from rlspi._ext.simd cimport LANES, clip
 from rlspi.capi cimport DUE, FALLBACK, RUNAWAY
 
 import numpy as np
 
-from rlspi._validation import as_flag
+from rlspi._validation import as_flag, check_finite
 
 cnp.import_array()
 
@@ -30,6 +30,9 @@ cdef enum:
     MOST_VARIABLES = 256
     # A next state this many times further out than the reach is a blow-up, not data.
     BLOW_UP = 10
+
+# How far an actuator may round an action, as a share of its range.
+cdef double ROUNDING = 0.01
 
 MAX_VARIABLES = MOST_VARIABLES
 NEVER = INT64_MAX
@@ -88,7 +91,7 @@ cdef class Learner:
         cdef int n = self.states, m = self.actions, i, status = 0, choice = UNKNOWN
         cdef double *sample = self.block + self.pending
         if self.acted:
-            choice = GREEDY if is_within(u, self.greedy, self.greedy, m) else EXPLORED
+            choice = GREEDY if is_greedy(self, u) else EXPLORED
             self.acted = False
         if not is_within(x_next, self.reach, self.reach + n, n):
             self.runaways += 1
@@ -124,7 +127,14 @@ cdef class Learner:
         pass
 
     cdef bint admit(self, double *sample, int choice) noexcept nogil:
-        return True
+        """With exploration off, the policy's own actions show only the sensors' noise.
+
+        They are left out, and the schedule waits with them.
+        """
+        if choice != GREEDY or is_exploring(self):
+            return True
+        self.due += self.due < INT64_MAX
+        return False
 
     cdef void flush(self) noexcept nogil:
         self.pending = 0
@@ -192,14 +202,37 @@ cdef class Learner:
             buffer[:] = arrays[name]
         for name in COUNTERS:
             setattr(self, name, counters[name])
-        if not (0 <= self.pending < LANES and 0 <= self.steps < 2**62):
+        counts = self.steps, self.age + <object>1, self.runaways, self.blow_ups
+        if not (0 <= self.pending < LANES and 0 <= min(counts) <= max(counts) < 2**62):
             raise ValueError("the step counters are out of range")
+        check_finite(arrays["exploration"], "exploration")
+        check_finite(arrays["state"], "state")
+        if isinstance(self.law, PolynomialLaw):  # its weights may be among the buffers
+            check_finite((<PolynomialLaw>self.law).polynomials.coefficients, "the policy", 1e300)
         self.shift = int(max(self.steps - 1, 0) // BINS).bit_length()
         self.noise_rng.bit_generator.state, self.reset_rng.bit_generator.state = counters["streams"]
 
 
 cdef bitgen_t *bit_generator(rng) except NULL:
     return <bitgen_t *>PyCapsule_GetPointer(rng.bit_generator.capsule, "BitGenerator")
+
+
+cdef inline bint is_exploring(Learner learner) noexcept nogil:
+    cdef int j
+    for j in range(learner.actions):
+        if learner.exploration[j] != 0:
+            return True
+    return False
+
+
+cdef inline bint is_greedy(Learner learner, const double *u) noexcept nogil:
+    """Whether `u` is the policy's own action. An actuator's rounding is not exploration."""
+    cdef double slack = ROUNDING if learner.fallback_active or not is_exploring(learner) else 0
+    cdef int j
+    for j in range(learner.actions):
+        if fabs(u[j] - learner.greedy[j]) > slack * (learner.law.high[j] - learner.law.low[j]):
+            return False
+    return True
 
 
 cdef inline double scaled(Learner learner, double value, int i) noexcept nogil:

@@ -14,6 +14,8 @@ from rlspi._ext.simd cimport LANES, Plan, clip, vector
 
 import numpy as np
 
+from rlspi._validation import check_finite
+
 cdef enum:
     VISITS = 2048
     ENDINGS = 128
@@ -70,6 +72,8 @@ cdef class MomentLearner(Learner):
             and 0 <= self.tally.endings < 2.0**62 and 0 <= self.tally.admitted < 2.0**62
         ):
             raise ValueError("the sample counters are out of range")
+        for name in ("tally", "held", "sums", "visited"):
+            check_finite(arrays[name], name, 1e300)
 
     cdef void explore(self, double *u) noexcept nogil:
         """Uniform noise, mostly fresh at each step but now and then held, to move slow plants."""

@@ -68,8 +68,8 @@ def load(
     Args:
         path: The file.
         initial_policy: The same function again, if the initial policy was one: a file cannot hold
-            it. It is required while it can still act, before a policy is learned or outside
-            `safe_bounds`. `RLSPI` also checks later policies against it, if it is given.
+            it. It is required only while it can still act: before a policy is learned, or
+            outside `safe_bounds`.
 
     Raises:
         CheckpointError: The file is cut short, corrupt, foreign, too large or from a newer release.
