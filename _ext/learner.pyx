@@ -80,7 +80,9 @@ cdef class Learner:
         self.acted = True
         if self.fallback_active:
             return FALLBACK
-        self.explore(u)
+        # While exploration is off, its own schedule stands still too.
+        if is_exploring(self):
+            self.explore(u)
         for j in range(self.actions):
             u[j] = clip(u[j], self.law.low[j], self.law.high[j])
         return 0

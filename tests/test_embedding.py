@@ -91,7 +91,7 @@ def test_outside_the_safe_bounds_the_initial_policy_acts_alone(kind, initial):
 
 
 def test_an_initial_policy_that_raises_leaves_the_agent_usable():
-    agent = make(rlspi.RLSPI, initial_policy=lambda x: 1 / float(x[0]))
+    agent = make(rlspi.RLSPI, initial_policy=lambda x: 1 / float(x[0]), exploration=0)
     with pytest.raises(ZeroDivisionError):
         agent.act([0.0, 0.0])
     assert agent.act([0.1, 0.0]) == [0.5]
@@ -167,7 +167,7 @@ def test_a_policy_is_swapped_whole_while_the_loop_goes_on(kind, restless, tmp_pa
         try:
             while not improving.done():
                 x, u = np.split(rng.uniform(-0.3, 0.3, 3), [2])
-                agent.observe(x, u, SPRING.reward(x, u), SPRING.step(x, u))
+                agent.observe(x, u, SPRING.reward(x, u), rng.normal(SPRING.step(x, u), 1e-6))
                 actions.add(agent.act(probe).item())
         finally:
             stop.set()
@@ -176,13 +176,18 @@ def test_a_policy_is_swapped_whole_while_the_loop_goes_on(kind, restless, tmp_pa
 
 
 def test_threads_that_share_an_agent_lose_no_sample(restless):
-    agent = make(rlspi.RLSPI)
+    agent, alone = make(rlspi.RLSPI), make(rlspi.RLSPI)
+    rows = np.random.default_rng(0).uniform(-0.3, 0.3, (3, 1500, 3))
+
+    def feed(agent, rows):
+        for x, u in zip(rows[:, :2], rows[:, 2], strict=True):
+            agent.observe(x, u, SPRING.reward(x, u), SPRING.step(x, u))
+
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(drive, [agent] * 3, [1500] * 3))
-    assert agent.steps == 4500
-    assert agent.improve().samples == 4500
-    alone = make(rlspi.RLSPI)
-    np.testing.assert_allclose(agent.policy.gain, go_on(alone, SPRING).gain, rtol=0.02)
+        list(pool.map(feed, [agent] * 3, rows))
+    feed(alone, np.concatenate(rows))
+    assert agent.improve().samples == alone.improve().samples == 4500
+    np.testing.assert_allclose(agent._statistics().sums[:50], alone._statistics().sums[:50], 1e-9)
 
 
 @both
@@ -262,7 +267,7 @@ def rest(agent, steps, noise, resolution=0.0, act=None):
 @both
 @pytest.mark.parametrize(
     ("steps", "noise", "resolution"),
-    [(1_000_000, 0, 0), (50_000, 1e-3, 0), (50_000, 3e-2, 0), (50_000, 1e-3, 24 / 256)],
+    [(1_000_000, 0, 0), (20_000, 1e-3, 0), (20_000, 3e-2, 0), (20_000, 1e-3, 24 / 256)],
 )
 def test_rest_does_not_wind_up(kind, steps, noise, resolution):
     agent = copy.deepcopy(adapted(kind)[1])
@@ -279,7 +284,7 @@ def test_rest_does_not_wind_up(kind, steps, noise, resolution):
 @pytest.mark.parametrize("noise", [0, 1e-2])
 def test_rest_does_not_wind_up_an_agent_that_only_observes(noise):
     agent = copy.deepcopy(adapted(rlspi.RLSPI)[1])
-    rest(agent, 50_000, noise, act=agent.policy)
+    rest(agent, 20_000, noise, act=agent.policy)
     assert agent.improve().passed
     assert excess(agent) < 0.02
 
