@@ -167,7 +167,9 @@ def test_a_policy_is_swapped_whole_while_the_loop_goes_on(kind, restless, tmp_pa
         try:
             while not improving.done():
                 x, u = np.split(rng.uniform(-0.3, 0.3, 3), [2])
-                agent.observe(x, u, SPRING.reward(x, u), rng.normal(SPRING.step(x, u), 1e-6))
+                # Actions grow dearer, so that each improvement has something to change.
+                reward = SPRING.reward(x, u) - math.log1p(agent.steps / 1000) * u[0] ** 2
+                agent.observe(x, u, reward, SPRING.step(x, u))
                 actions.add(agent.act(probe).item())
         finally:
             stop.set()

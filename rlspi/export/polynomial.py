@@ -28,14 +28,12 @@ def write(form: PolynomialForm, task: Task, real: Real) -> Body:
         lines.append(f"{constant} z{i + 1} = {offset} * {real(1 / scale[i])};")
         lines.append(f"{constant} t{i + 1} = {real.clip(f'z{i + 1}', *inner[:, i])};")
     lines += [f"{constant} t{k} = t{left[k]} * t{right[k]};" for k in range(n + 1, len(left))]
-    for j in range(task.n_actions):
-        factors = [f" * t{row}" if row else "" for row in rows]
-        factors += [f" * (z{i + 1} - t{i + 1})" for i in range(n)]
+    factors = [f" * (z{i + 1} - t{i + 1})" for i in range(n)]
+    factors += [f" * t{row}" if row else "" for row in rows]
+    for j, row in enumerate(np.hstack([slope, weights])):
+        terms = [f"{real(row[k])}{factors[k]}" for k in np.flatnonzero(row)]
         lines.append(f"v[{j}] = {real(0)};")
-        lines += [
-            f"v[{j}] += {real(weight)}{factor};"
-            for weight, factor in zip((*weights[j], *slope[j]), factors, strict=True)
-            if weight
-        ]
+        # Four terms to a statement, so that the additions do not all wait for one another.
+        lines += [f"v[{j}] += {' + '.join(terms[k : k + 4])};" for k in range(0, len(terms), 4)]
         lines.append(f"v[{j}] = {real.plus(f'{real(scale[n + j])} * v[{j}]', form.centre[n + j])};")
     return Body(lines)
