@@ -259,7 +259,8 @@ def _map(jobs: Sequence[Callable[[], tuple[Any, str]]], n_jobs: int) -> list[tup
 
     # A crash ends the whole batch and names no job, so the oldest unfinished one is tried alone.
     while left := [i for i in range(len(jobs)) if i not in done]:
-        if attempt(left) and (oldest := [i for i in left if i not in done][:1]):
-            if error := attempt(oldest):
-                done[oldest[0]] = None, error
+        attempt(left)
+        oldest = [i for i in left if i not in done][:1]
+        if oldest and (error := attempt(oldest)):
+            done[oldest[0]] = None, error
     return [done[i] for i in range(len(jobs))]

@@ -159,6 +159,6 @@ def _rewards(function: Any, x: Array, u: Array) -> Array:
     if values.shape not in ((len(x),), (len(x), 1)):
         raise ValueError(
             f"rewards must map states of shape {x.shape} and actions of shape {u.shape} to one "
-            f"number a row, shape ({len(x)},), got {values.shape}. Write x[:, 0] for the first state"
+            f"number a row, shape ({len(x)},), got {values.shape}. The first state is x[:, 0]"
         )
     return check_finite(values.reshape(-1), "the result of rewards")

@@ -78,18 +78,21 @@ class Clock:
     def _times_of_day(self, column: Any) -> Array:
         parts = text(column).str.replace(",", ".").str.extract(CLOCK)
         hours, minutes, seconds = (
-            parts[name].astype("Float64").to_numpy(np.float64, na_value=np.nan)
+            parts[name].astype("Float64").to_numpy(np.float64, copy=True, na_value=np.nan)
             for name in ("hours", "minutes", "seconds")
         )
-        if (np.isnan(hours) & (seconds % 1 == 0)).all():
+        half, date = text(parts["half"]).str.lower().to_numpy(str), text(parts["date"])
+        # Of two fields, the first is minutes before a fraction, and hours beside a date or AM.
+        short = np.isnan(hours) & (parts["seconds"].str.len() == 2).to_numpy(bool, na_value=False)
+        if (unsure := short & (half == "") & (date == "").to_numpy(bool)).any():
             raise ValueError(
-                f"the time {column.dropna().iloc[0]!r} may be hours and minutes, or minutes and "
+                f"the time {column[unsure].iloc[0]!r} may be hours and minutes, or minutes and "
                 "seconds. Write it as HH:MM:SS, or as a number"
             )
-        half = text(parts["half"]).str.lower().to_numpy(str)
+        hours[short], minutes[short], seconds[short] = minutes[short], seconds[short], 0
         hours = np.where(half == "", np.nan_to_num(hours), hours % 12 + 12 * (half == "pm"))
         # 01/02 may be in January or in February, so a new date is a gap, and nothing is guessed.
-        codes, dates = pd.factorize(text(parts["date"]))
-        days = np.array([self._dates.setdefault(date, len(self._dates)) for date in dates])
+        codes, dates = pd.factorize(date)
+        days = np.array([self._dates.setdefault(day, len(self._dates)) for day in dates])
         times: Array = 1000 * DAY * days[codes] + 3600 * hours + 60 * minutes + seconds
         return times

@@ -34,9 +34,10 @@ class _Row:
     cells: list[str]
     values: frozenset[int]
 
-    @property
-    def words(self) -> int:
-        return sum(map(bool, self.cells)) - len(self.values)
+    def resembles(self, sound: _Row) -> bool:
+        """Whether this is a row of data like `sound`, though perhaps with holes or words in it."""
+        starts_alike = len(self.cells) == len(sound.cells) and min(sound.values) in self.values
+        return starts_alike or 2 * len(self.values) > sum(map(bool, self.cells))
 
 
 def sniff(lines: list[str]) -> Dialect:
@@ -47,8 +48,8 @@ def sniff(lines: list[str]) -> Dialect:
     patterns = Counter(row.values for row in rows if len(row.values) > 1)
     if not patterns:
         raise ValueError(
-            f"its first {len(lines)} lines hold no row of numbers with commas, semicolons, tabs, "
-            "bars or spaces between them"
+            f"no row of numbers is in sight (lines looked at: {len(lines)}). Cells must have "
+            "commas, semicolons, tabs, bars or spaces between them"
         )
     usual = max(patterns, key=lambda values: (patterns[values], len(values)))
     first = next(i for i, row in enumerate(rows) if row.values >= usual)
@@ -57,7 +58,7 @@ def sniff(lines: list[str]) -> Dialect:
     numbered = len(labels) > 2 and labels == [str(i) for i in range(len(labels))]
     start = first + numbered
     # Rows with holes are data too, so that what is missing gets reported.
-    while not numbered and start and len(rows[start - 1].values) >= rows[start - 1].words + 1:
+    while not numbered and start and rows[start - 1].resembles(rows[first]):
         start -= 1
     data = rows[start:] or rows[first:]
     width = Counter(len(row.cells) for row in data).most_common(1)[0][0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import numbers
 import os
 import re
 import unicodedata
@@ -191,9 +190,8 @@ def _find(names: list[Any], column: Any) -> int:
         raise ValueError(f"{column!r} names columns {found}; choose one by its position")
     if found:
         return found[0]
-    if isinstance(column, (str, numbers.Integral)) and str(column).isdecimal():
-        if int(column) < len(names):
-            return int(column)
+    if str(column).isdecimal() and int(column) < len(names):
+        return int(column)
     if not any(map(str, names)):
         raise ValueError(
             f"there is no column {column!r}. No header names every column, so give positions, "

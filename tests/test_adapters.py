@@ -1,0 +1,259 @@
+import copy
+import pickle
+import random
+
+import control
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import TimeLimit
+
+from rlspi import RLSPI, Plant, Task
+
+A, B = np.array([[0, 1.0], [2, -0.5]]), np.array([[0], [1.0]])
+Q, R = np.diag([1, 0.3]), np.array([[0.2]])
+TASK = Task(([-1, -1], [1, 1]), ([-20], [20]), ([0, 0], [0]))
+
+
+def quadratic(x, u):
+    return -(x @ Q @ x + u @ R @ u)
+
+
+class Decay(gymnasium.Env):
+    """x' = 0.9 x + u, in an array that it overwrites. It notes each call."""
+
+    def __init__(self, ends_after=None, shape=(1,)):
+        self.observation_space = Box(-2, 2, shape, np.float64)
+        self.action_space = Box(-1, 1, shape, np.float64)
+        self.x, self.calls, self.ends_after = np.zeros(shape), [], ends_after
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x[:], self.age = self.np_random.uniform(-2, 2, self.x.shape), 0
+        self.calls.append("reset")
+        return self.x, {}
+
+    def step(self, u):
+        assert self.action_space.contains(u)
+        reward = -float((self.x**2 + u**2).sum())
+        self.x[:], self.age = 0.9 * self.x + u, self.age + 1
+        self.calls.append("step")
+        return self.x, reward, self.age == self.ends_after, False, {}
+
+
+def decay_plant(env, **options):
+    return Plant.from_gymnasium(env, equilibrium=([0], [0]), **options)
+
+
+def test_a_time_limit_resets_but_is_not_termination():
+    env = Decay()
+    plant = decay_plant(TimeLimit(env, 3))
+    agent = RLSPI(plant.task, 0)
+    agent.learn(plant, 600)
+    gain, cost, _ = control.dlqr(0.9, 1, 1, 1)
+    assert "step" * 4 not in "".join(env.calls)
+    assert agent.policy.gain == pytest.approx(gain, abs=1e-4)
+    assert agent.q([1], agent.policy([1])) == pytest.approx(-cost[0, 0], rel=1e-3)
+
+
+def test_termination_reaches_the_learner_and_ends_the_trial():
+    env = Decay(ends_after=2)
+    plant = decay_plant(env)
+    agent = RLSPI(plant.task, 0)
+    agent.learn(plant, 6, improve=False)
+    assert env.calls == ["reset", "step", "step"] * 3
+    assert len(agent._statistics().ended) == 3
+
+
+def test_a_given_reward_replaces_the_environments():
+    plant = decay_plant(Decay(), reward=lambda x, u: -(x @ x + 5 * u @ u))
+    agent = RLSPI(plant.task, 0)
+    agent.learn(plant, 400)
+    assert agent.policy.gain == pytest.approx(control.dlqr(0.9, 1, 1, 5)[0], abs=1e-4)
+
+
+def test_the_seed_fixes_a_run_whole_or_in_pieces():
+    def rewards(seed, pieces):
+        plant = Plant.from_gymnasium("Pendulum-v1")
+        agent = RLSPI(plant.task, seed, improve_every=None)
+        return [agent.learn(plant, steps, improve=False) for steps in pieces][-1].rewards
+
+    assert (rewards(1, [70]) == rewards(1, [7, 63])).all()
+    assert (rewards(1, [70]) != rewards(2, [70])).all()
+
+
+@pytest.mark.parametrize(
+    "meddle",
+    [
+        lambda plant: (plant.env.reset(), plant)[1],
+        lambda plant: (plant.env.unwrapped.step(np.zeros(1)), plant)[1],
+        lambda plant: decay_plant(plant.env),
+        lambda plant: pickle.loads(pickle.dumps(plant)),
+        copy.deepcopy,
+    ],
+)
+def test_a_trial_does_not_resume_once_the_environment_may_have_moved(meddle):
+    plant = decay_plant(TimeLimit(Decay(), 100))
+    agent = RLSPI(plant.task, 0, exploration=0.1)
+    agent.learn(plant, 3, improve=False)
+    plant = meddle(plant)
+    plant.env.unwrapped.calls.clear()
+    agent.learn(plant, 2, improve=False)
+    assert plant.env.unwrapped.calls == ["reset", "step", "step"]
+
+
+def test_hidden_state_cannot_be_set():
+    plant = decay_plant(Decay())
+    x = plant.reset(np.random.default_rng(0))
+    with pytest.raises(ValueError, match="cannot be set"):
+        plant.step(x + 1, np.zeros(1))
+    assert plant.step(x, np.zeros(1)) == pytest.approx(0.9 * x)
+
+
+def test_spaces_give_the_task():
+    task = Plant.from_gymnasium("Pendulum-v1").task
+    assert task == Task(([-1, -1, -8], [1, 1, 8]), ([-2], [2]), None, 0.99, 0.05)
+    plant = Plant.from_gymnasium(Decay(shape=(2, 1)))
+    assert plant.step(plant.reset(np.random.default_rng(0)), np.zeros(2)).shape == (2,)
+
+
+@pytest.mark.parametrize(
+    ("spaces", "options", "message"),
+    [
+        ({"observation_space": Box(-np.inf, 1, (1,))}, {}, r"entries \[0\].*state_bounds"),
+        ({"observation_space": Box(0, np.finfo("f").max, (1,))}, {}, "state_bounds"),
+        ({"action_space": Box(-np.inf, np.inf, (1,))}, {}, "Give action_bounds"),
+        ({"action_space": Discrete(2)}, {}, "action_space must be a Box"),
+        ({"action_space": Box(0, 5, (1,), int)}, {}, "real numbers"),
+        ({}, {"action_bounds": ([-2], [1])}, "within the action space"),
+        ({}, {"state_bounds": ([0, 0], [1, 1])}, r"\(1, 1\).*\(2, 1\)"),
+    ],
+)
+def test_unfit_environments_are_named(spaces, options, message):
+    env = Decay()
+    vars(env).update(spaces)
+    with pytest.raises((ValueError, TypeError), match=message):
+        Plant.from_gymnasium(env, **options)
+
+
+def test_an_unknown_id_is_a_value_error():
+    with pytest.raises(ValueError, match="Pendulun"):
+        Plant.from_gymnasium("Pendulun-v1")
+
+
+def test_mujocos_inverted_pendulum_scores_in_full():
+    pytest.importorskip("mujoco")
+    pytest.importorskip("imageio")
+    box = np.array([1, 0.2, 1, 1])
+    plant = Plant.from_gymnasium(
+        "InvertedPendulum-v5",
+        (-box, box),
+        reward=lambda x, u: -(x**2 @ [1, 10, 0.1, 0.1] + 0.1 * u @ u),
+        equilibrium=(np.zeros(4), [0]),
+    )
+    agent = RLSPI(plant.task, 0)
+    agent.learn(plant, 3000)
+    x, score, over = plant.env.reset(seed=0)[0], 0, [False]
+    while not any(over):
+        x, reward, *over, _ = plant.env.step(agent.policy(x))
+        score += reward
+    assert score == 1000
+
+
+def test_the_heater_board_is_held_with_no_steady_input_given():
+    tclab = pytest.importorskip("tclab")
+    random.seed(0)
+    board, goal, clock = (
+        tclab.TCLabModel(synced=False),
+        np.array([45, 35]),
+        iter(range(3, 10**6, 3)),
+    )
+    board.update(0)
+
+    def step(x, u):
+        board.Q1(u[0]), board.Q2(u[1]), board.update(next(clock))
+        return np.array([board.T1, board.T2])
+
+    task = Task(([20, 20], [60, 50]), ([0, 0], [100, 100]), (goal, None), dt=3)
+    plant = Plant(
+        task,
+        step,
+        lambda x, u: -(((x - goal) ** 2).sum() + 0.002 * u @ u),
+        reset=lambda rng: [board.T1, board.T2],
+    )
+    agent = RLSPI(task, 0, improve_every=2000)
+    agent.learn(plant, 4000)
+    path = [step(None, [0, 0]) for _ in range(500)]
+    for _ in range(800):
+        path.append(step(None, agent.policy(path[-1])))
+    assert np.abs(np.array(path[-400:]) - goal).max() < 1
+
+
+SAMPLED = control.ss(A, B, np.eye(2), 0, outputs=["x[0]", "x[1]"]).sample(0.1)
+
+
+@pytest.mark.parametrize(
+    ("system", "dt"),
+    [
+        (SAMPLED, None),
+        (control.ss(A, B, [[1, 0]], 0), 0.1),
+        (control.nlsys(lambda t, x, u, p: A @ x + B @ u, states=2, inputs=1), 0.1),
+        (
+            control.nlsys(lambda t, x, u, p: SAMPLED.dynamics(t, x, u), states=2, inputs=1, dt=0.1),
+            0.1,
+        ),
+    ],
+)
+def test_a_model_goes_in_and_the_lqr_loop_comes_out(system, dt):
+    plant = Plant.from_control(system, TASK, quadratic, dt)
+    agent = RLSPI(plant.task, 0)
+    agent.learn(plant, 240)
+    gain, _, poles = control.dlqr(SAMPLED, Q, R)
+    assert plant.task.dt == 0.1
+    assert agent.policy.gain == pytest.approx(gain, abs=1e-4)
+    loop = control.interconnect(
+        [SAMPLED, agent.policy.to_control()], inplist=["u[0]"], outlist=["x[0]"]
+    )
+    assert loop.dt == 0.1
+    assert np.sort(loop.linearize([0, 0], [0]).poles()) == pytest.approx(np.sort(poles), abs=1e-4)
+
+
+def test_a_policy_closes_a_continuous_loop_by_signal_names():
+    system = control.ss(A, B, np.eye(2), 0, inputs="force", outputs=["p", "v"])
+    policy = RLSPI(TASK, initial_policy=[[4, 2.5]]).policy
+    controller = policy.to_control(inputs=["p", "v"], outputs="force")
+    loop = control.interconnect([system, controller], inputs=0, outputs=["p"])
+    end = control.input_output_response(loop, np.linspace(0, 2, 21), 0, [1, 0]).states[0, -1]
+    assert end == pytest.approx(2 * np.exp(-2) - np.exp(-4), rel=1e-2)
+    with pytest.raises(ValueError, match=r"\(2, 1\).*\(1, 1\)"):
+        policy.to_control(inputs=["p"])
+
+
+def scalar_step(rate):
+    system = control.nlsys(lambda t, x, u, p: rate(x, u), states=1, inputs=1)
+    return Plant.from_control(system, Task((-1, 1), (-1, 1)), quadratic, 1.0).step
+
+
+def test_integration_serves_nonlinear_stiff_and_escaping_systems():
+    x, u = np.array([0.5]), np.array([0.25])
+    assert scalar_step(lambda x, u: x**2)(x, u) == pytest.approx(1, rel=1e-7)
+    assert scalar_step(lambda x, u: 1e7 * (u - x))(x, u) == pytest.approx(u, rel=1e-7)
+    assert 100 < scalar_step(lambda x, u: 9 * x**2)(x, u)[0] < np.inf
+    with pytest.raises(ValueError, match="derivative is"):
+        scalar_step(lambda x, u: x * np.nan)(x, u)
+
+
+@pytest.mark.parametrize(
+    ("system", "dt", "message"),
+    [
+        (control.ss(A, B, np.eye(2), 0), None, "give dt"),
+        (control.ss(A, B, np.eye(2), 0, dt=None), 0.1, "no time base"),
+        (SAMPLED, 0.2, "disagree"),
+        (control.ss(1, 1, 1, 0), 0.1, r"\(1, 1\).*\(2, 1\)"),
+        (control.tf(1, [1, 1, 1]), 0.1, "control.ss"),
+    ],
+)
+def test_unfit_systems_are_named(system, dt, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        Plant.from_control(system, TASK, quadratic, dt)

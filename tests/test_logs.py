@@ -1,0 +1,321 @@
+import re
+import shutil
+import subprocess
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.linalg import solve_discrete_are
+
+import rlspi
+from rlspi.cli import main
+from rlspi.logs import _table, transitions
+
+SHARED = Path(__file__).parents[2] / "shared" / "logs"
+TASK = rlspi.Task(([-3], [3]), ([-3], [3]), ([0], [0]))
+LOG = "time,x,u\n0,1.5,-2\n0.5,2.25,3\n1,-0.5,0.125\n1.5,4,1\n"
+PAIRS = [[1.5, -2, 2.25], [2.25, 3, -0.5], [-0.5, 0.125, 4]]
+
+
+def reward(x, u):
+    return -(x[:, 0] ** 2 + u[:, 0] ** 2)
+
+
+def read(data, columns=("x", "u"), time="time", task=TASK):
+    """Rows of (x, u, x')."""
+    batches = transitions(task, data, *columns, reward, time=time)
+    return [row for x, u, _, after, _ in batches for row in np.hstack([x, u, after]).tolist()]
+
+
+@pytest.fixture(scope="module")
+def write(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("logs")
+
+    def write(text, name="log.csv"):
+        (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return folder / name
+
+    return write
+
+
+def timed(*times):
+    return "time;x;u\n" + "".join(f"{t};{i};0\n" for i, t in enumerate(times))
+
+
+def recording(rows=300):
+    """Of x' = 0.9 x + 0.5 u."""
+    u, x = np.random.default_rng(0).uniform(-1, 1, rows), [1.0]
+    for action in u[:-1]:
+        x.append(0.9 * x[-1] + 0.5 * action)
+    return pd.DataFrame({"time": 0.1 * np.arange(rows), "x": x, "u": u})
+
+
+def riccati_gain(q, r):
+    p = solve_discrete_are([[0.9]], [[0.5]], [[q]], [[r]])
+    return 0.5 * p * 0.9 / (r + 0.25 * p)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LOG,
+        "\ufeff" + LOG.replace("\n", "\r\n"),
+        LOG.replace("\n", "\r").rstrip(),
+        LOG.replace(",", ";").replace(".", ","),
+        LOG.replace(",", ";"),
+        LOG.replace(",", "\t").replace(".", ","),
+        LOG.replace(",", " | "),
+        "# " + LOG.replace(",", "   "),
+        LOG.replace("\n", ",\n"),
+        LOG.replace("-", "\u2212"),
+        re.sub(r"[^,\n]+", lambda cell: f'"{cell[0].replace(".", ",")}"', LOG),
+        "Rig 3, second run,\nRate,2\nGain,1,Offset,2\n\n" + LOG,
+        LOG.replace("u\n", "u\ns,m,N\n"),
+        LOG.replace("\n", "\n\n,,\n \t\n"),
+        LOG.replace("time,x,u", " TIME (s), X [m] ,U"),
+        LOG.replace("\n", ',"a, b"\n'),
+    ],
+)
+def test_ordinary_spellings_read_alike(write, text):
+    assert read(write(text)) == PAIRS
+
+
+def test_columns_go_by_position_with_any_header_or_none(write):
+    for header in ("time,x,u\n", "0,1,2\n", "A title\n", ""):
+        assert read(write(LOG.replace("time,x,u\n", header)), (1, "2"), 0) == PAIRS
+
+
+def test_thousands_marks_are_read_beside_a_decimal_mark(write):
+    assert read(write("time;x;u\n0;1.234,5;0,5\n1;2 000,25;1\n")) == [[1234.5, 0.5, 2000.25]]
+
+
+@pytest.mark.parametrize(
+    ("times", "starts"),
+    [
+        ((0, 1, 2.1, 3, 5, 6, 0, 1, 1, 2), [0, 1, 2, 4, 6, 8]),
+        (("9:59:58", "9:59:59", "10:00:00", "10:00:05", "10:00:06"), [0, 1, 3]),
+        (("12:59:59,5 PM", "1:00:00,0 PM", "1:00:00,5 PM", "1:00:01,0 AM"), [0, 1]),
+        (("59:58.5", "59:59.0", "59:59.5", "00:07.0"), [0, 1]),
+        (
+            ("2024-03-31T01:59:59+01:00", "2024-03-31T03:00:00+02:00", "2024-03-31T01:00:01Z"),
+            [0, 1],
+        ),
+        (("01/02/2024 10:00", "01/02/2024 10:01", "02/02/2024 10:02", "02/02/2024 10:03"), [0, 2]),
+    ],
+)
+def test_no_transition_spans_a_gap_or_a_reset(write, times, starts):
+    assert read(write(timed(*times))) == [[i, 0, i + 1] for i in starts]
+
+
+def test_each_source_is_a_trial(write):
+    table = pd.read_csv(write(LOG))
+    assert read([write(LOG), table, str(write(LOG))], time=None) == 3 * PAIRS
+
+
+@pytest.mark.parametrize("convert", [pd.to_datetime, pd.to_timedelta])
+def test_a_frames_time_may_be_its_index(convert):
+    index = convert([0, 1, 2, 9, 10], unit="s").rename("time")
+    table = pd.DataFrame({"x": pd.array(range(5), "Int64"), "u": np.float32(0)}, index)
+    assert read(table) == [[0, 0, 1], [1, 0, 2], [3, 0, 4]]
+    assert list(table) == ["x", "u"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LOG.replace("2.25", ""), r"log.csv: line 3 has no value in column 1 \('x'\)"),
+        ("Title\n\n" + LOG.replace("1.5,-2", ",-2"), "line 4 has no value"),
+        (LOG.replace("0,1.5,-2", "0,ERR,-2"), "line 2 has 'ERR'"),
+        (LOG.replace("0,1.5,-2", "0,ERR,ERR"), "line 2 has 'ERR'"),
+        (LOG.replace("2.25,3", "2.25"), "line 3 has no value in column 2"),
+        (LOG.replace("0.5,2.25,3", "NaN,NaN,NaN"), "line 3 has 'NaN'"),
+        (LOG.replace("2.25", "1e200"), "line 3 has '1e.200'"),
+        (LOG.replace("2.25", "2,25"), "line 3 has more than the table's 3 cells"),
+        (LOG.replace("2.25", "2,2,5"), "line 3 has more than"),
+        (LOG.replace("1.5,-2", "1,5,-2,0"), "line 2 has more than"),
+        (LOG.replace(".", ","), "line . has more than|header"),
+        (LOG.replace("4,1", '"4,1'), "line 5 opens a quote"),
+        (LOG.replace("2.25", "2.\x0025"), "NUL"),
+        (LOG.encode("utf-16"), "not UTF-8"),
+        (LOG.replace("x", "y"), r"no column 'x'. The columns are 0 \('time'\), 1 \('y'\), 2"),
+        (LOG.replace("time,x,u\n", ""), "positions, from 0 to 2"),
+        (LOG.replace("time", "x"), r"names columns \[0, 1\]"),
+        ("time\tx\tu\n0\t1,234\t1\n1\t2\t1\n", "'1,234' in line 2 may be 1.234 or 1234"),
+        ("time;x;u\n0;1,5;0,5\n1;1.234;1\n", "line 3 has '1.234'.*decimal comma"),
+        (timed("10:00", "10:01"), "hours and minutes, or minutes and seconds"),
+        (timed("10:00:00", "10:00:01", "soon"), "line 4 has 'soon'"),
+        (timed(3, 2, 1), "backwards"),
+        (timed(0, 0, 1, 1, 2, 2), "too coarse"),
+        (timed(0, 1, 3, 7, 15, 31, 63), "one rate"),
+        (timed(0), "too few"),
+        ("", "no row of numbers"),
+    ],
+)
+def test_a_fault_is_named(write, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(write(text))
+
+
+def test_logs_at_another_rate_are_refused(write):
+    with pytest.raises(ValueError, match=r"slow.csv: its sample time is 3, but an earlier"):
+        read([write(LOG), write(timed(0, 3, 6), "slow.csv")])
+    task = rlspi.Task((-1, 1), (-1, 1), dt=0.02)
+    assert len(read(write(timed(0, 20, 40)), task=task)) == 2
+    with pytest.raises(ValueError, match=r"dt is 0\.02"):
+        read(write(LOG), task=task)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ((["x", "u"], "u", reward), "states must name 1 column"),
+        (("x", "x", reward), "twice"),
+        (("x", "u", None), "rewards must give names.*function"),
+        (("x", "u", lambda x, u: -(x[0] ** 2)), r"one number a row, shape \(299,\), got \(1,\)"),
+        (("x", "u", lambda x, u: x * np.nan), "rewards holds nan"),
+        (("x", "u", reward, None, "time"), "terminated column holds 0.1"),
+    ],
+)
+def test_bad_arguments_are_named(columns, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        rlspi.RLSPI(TASK).fit(*columns, data=recording())
+
+
+@settings(derandomize=True, deadline=None, max_examples=40, database=None)
+@given(st.lists(st.sampled_from(["step"] * 6 + ["gap", "reset", "end", "blank"]), max_size=60))
+def test_chunks_lose_and_invent_no_transition(write, events):
+    events, t, lines, expected = ["step"] * 16 + events + ["step"] * 60, 0, ["t,x,u,r,done"], []
+    for i, event in enumerate(events):
+        lines += [f"{t},{i},{-i},{2 * i},{event == 'end'}"] + [",,,,"] * (event == "blank")
+        t += {"gap": 2, "reset": -5}.get(event, 1)
+        if event not in ("gap", "reset") and i + 1 < len(events):
+            expected.append([i, -i, 2 * i, i + (event != "end"), event == "end"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_table, "CHUNK_CELLS", 1)
+        batches = list(transitions(TASK, write("\n".join(lines)), "x", "u", "r", None, "done", "t"))
+    assert len(batches) > 4
+    assert sorted(np.vstack([np.column_stack(batch) for batch in batches]).tolist()) == expected
+
+
+@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@given(
+    st.sampled_from([LOG, timed("1:00:00", "1:00:01"), timed("2024-01-01", "2024-01-02")]),
+    st.lists(
+        st.tuples(
+            st.integers(0, 60), st.integers(0, 4), st.text(',;"\n\r\t .:-e#019\0é', max_size=4)
+        ),
+        max_size=4,
+    ),
+)
+def test_a_damaged_log_gives_finite_numbers_or_an_error_that_names_it(write, text, edits):
+    for at, cut, new in edits:
+        text = text[:at] + new + text[at + cut :]
+    try:
+        sound = np.isfinite(read(write(text))).all()
+    except ValueError as error:
+        sound = "log.csv: " in str(error)
+    assert sound
+
+
+def test_a_frame_teaches_what_its_arrays_do():
+    table = recording().assign(r=lambda t: -(t.x**2 + t.u**2), after=lambda t: t.x.shift(-1))
+    rows, agents = table[:-1], [rlspi.RLSPI(TASK) for _ in range(3)]
+    agents[0].fit(rows.x, rows.u, rows.r, rows.after)
+    agents[1].fit("x", "u", reward, data=table, time="time")
+    agents[2].fit("x", "u", "r", "after", data=rows)
+    assert agents[0].policy.gain == pytest.approx(riccati_gain(1, 1), abs=1e-4)
+    assert agents[0].policy.gain == agents[1].policy.gain == agents[2].policy.gain
+
+
+def test_a_fault_in_a_later_log_leaves_the_agent_as_it_was():
+    agent, bad = rlspi.RLSPI(TASK), recording()
+    bad.loc[7, "u"] = np.nan
+    with pytest.raises(ValueError, match=r"data\[1\]: row 7 has no value in column 2 \('u'\)"):
+        agent.fit("x", "u", reward, data=[recording(), bad])
+    assert agent.steps == agent.improve().samples == 0
+
+
+def test_memory_does_not_grow_with_the_log(write):
+    def peak(rows):
+        path = write("x,u\n" + "0.5,1.5\n" * rows)
+        tracemalloc.start()
+        try:
+            assert sum(len(b[0]) for b in transitions(TASK, path, "x", "u", reward)) == rows - 1
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(1_600_000) < 1.2 * peak(400_000)
+
+
+@pytest.fixture
+def fit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = recording()
+    table.assign(x=table.x + 40, u=table.u + 7).to_csv("log.csv", index=False)
+    return lambda more: main(f"fit log.csv --time time --states x --actions u {more}".split())
+
+
+def test_the_command_finds_the_steady_input_and_the_riccati_gain(fit, capsys):
+    assert fit("--set-point 40.5 --state-weights 2 --action-weights 3 --save out") == 0
+    policy = rlspi.load("out").policy
+    assert "Passed" in capsys.readouterr().out
+    assert policy.task.dt == pytest.approx(0.1)
+    assert policy([40.5]) == pytest.approx(7.1, abs=1e-6)
+    assert policy.gain == pytest.approx(riccati_gain(2, 3), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--set-point 40 0", "--set-point takes 1"),
+        ("--set-point 0", "logs cover only"),
+        ("--set-point 40 --state-weights -1", "negative"),
+        ("--set-point 40 --action-bounds -1", "--action-bounds takes 2"),
+        ("--set-point 40 --save log.csv", "overwrite a log"),
+        ("--set-point 40 --save no/where", "folder that exists"),
+        ("--set-point 48 --state-bounds 30 50", "cannot hold the set point"),
+    ],
+)
+def test_the_command_says_why_not_and_writes_nothing(fit, capsys, options, message):
+    assert fit(options) == 1
+    assert message in capsys.readouterr().err
+    assert [path.name for path in Path().iterdir()] == ["log.csv"]
+
+
+shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public recordings are absent")
+
+
+@shared
+@pytest.mark.parametrize(
+    ("name", "columns", "header", "gaps"),
+    [
+        ("pendulum_50hz.csv", ("position", "torque"), 1, []),
+        ("tclab_3s.txt", ("Temperature 1", "Heater 1"), 1, []),
+        ("tclab_1s_no_header.csv", (3, 1), 0, [2]),
+    ],
+)
+def test_public_recordings_read_as_they_are(name, columns, header, gaps):
+    rows = np.loadtxt(SHARED / name, delimiter=",", skiprows=header)
+    x, u = (1, 3) if "pendulum" in name else (3, 1)
+    expected = np.column_stack([rows[:-1, x], rows[:-1, u], rows[1:, x]])
+    expected = expected[~np.isin(np.diff(rows[:, 0]).round(), gaps)]
+    np.testing.assert_allclose(read(SHARED / name, columns, 0), expected, rtol=1e-14)
+
+
+@shared
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+def test_two_commands_go_from_a_real_recording_to_c(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = (
+        "--time time --states position velocity --actions torque --set-point 0 0 --steady-input 0 "
+        "--state-bounds -1.5 1.5 -6 6 --action-bounds -1.5 1.5 --state-weights 1 0.1 "
+        "--action-weights 1"
+    )
+    assert main(["fit", str(SHARED / "pendulum_50hz.csv"), *options.split()]) == 0
+    assert main(["export", "fit.rlspi"]) == 0
+    subprocess.run(["cc", "-std=c99", "-Wall", "-Werror", "-c", "ctl.c"], check=True)
