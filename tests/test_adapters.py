@@ -145,7 +145,7 @@ def test_an_unknown_id_is_a_value_error():
 def test_mujocos_inverted_pendulum_scores_in_full():
     pytest.importorskip("mujoco")
     pytest.importorskip("imageio")
-    box = np.array([1, 0.2, 1, 1])
+    box = np.array([1, 0.3, 2, 3])
     plant = Plant.from_gymnasium(
         "InvertedPendulum-v5",
         (-box, box),

@@ -1,0 +1,66 @@
+"""A long log: the time to fit it against the time to parse it, and the memory that it takes."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import rlspi
+
+pd = pytest.importorskip("pandas")
+
+ROWS = 10_000_000
+TASK = rlspi.Task(([-3, -3], [3, 3]), ([-1], [1]), ([0, 0], [0]))
+
+
+def write_log(path, rows):
+    """Two lags in series, under random input."""
+    u = np.random.default_rng(0).uniform(-1, 1, rows)
+    speed = lfilter([0, 0.5], [1, -0.9], u)
+    columns = [0.02 * np.arange(rows), lfilter([0, 0.2], [1, -0.8], speed), speed, u]
+    with path.open("w") as file:
+        file.write("time,position,speed,force\n")
+        for block in np.array_split(np.column_stack(columns), 100):
+            file.write("%.2f,%.6f,%.6f,%.6f\n" * len(block) % tuple(block.ravel().tolist()))
+    return path
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("logs")
+    paths = {rows: write_log(folder / f"{rows}.csv", rows) for rows in (ROWS // 10, ROWS)}
+    yield paths
+    for path in paths.values():
+        path.unlink()
+
+
+@pytest.mark.parametrize("degree", [2, 3])
+def test_fit_against_bare_parsing(compare, logs, degree):
+    def reward(x, u):
+        return -(x[:, 0] ** 2 + x[:, 1] ** 2 + u[:, 0] ** 2)
+
+    def fit():
+        agent = rlspi.RLSPI(TASK, max_degree=degree)
+        agent.fit(["position", "speed"], ["force"], reward, data=logs[ROWS], time="time")
+        assert agent.steps == ROWS - 1
+
+    peers = {"pandas.read_csv alone": lambda: pd.read_csv(logs[ROWS])}
+    compare(f"Fit a log of {ROWS:,} rows at degree {degree}", fit, peers, per=ROWS, unit="row")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_memory(record, logs, tmp_path):
+    # getrusage would count the memory of this process, from which the child forks.
+    script = (
+        "import sys; from rlspi.cli import main; assert main(sys.argv[1:]) == 0; "
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    options = "--time time --states position speed --actions force --set-point 0 0 --max-degree 2"
+    peaks = []
+    for rows, path in logs.items():
+        command = [sys.executable, "-c", script, "fit", path, "--save", tmp_path / "out"]
+        peaks.append(int(subprocess.check_output(command + options.split()).split()[-1]) / 1024)
+        record(f"Peak memory of rlspi fit, {rows:,} rows", f"{peaks[-1]:.0f} MiB")
+    assert peaks[1] < 1.1 * peaks[0]
