@@ -152,6 +152,7 @@ def test_a_frames_time_may_be_its_index(convert):
         (timed(0, 0, 1, 1, 2, 2), "too coarse"),
         (timed(0, 1, 3, 7, 15, 31, 63), "one rate"),
         (timed(0), "too few"),
+        pytest.param("1," * 2000 + "1", "limit of 1,000", id="wide"),
         ("", "no row of numbers"),
     ],
 )

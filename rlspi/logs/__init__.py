@@ -42,7 +42,7 @@ def transitions(
     for rows, ends, flags in _pairs(task, data, columns, time, flag_at, next_states is None):
         x, u = _block(rows[:n]), _block(rows[n : n + m])
         x_next = _block(ends[:n] if next_states is None else rows[n + m : 2 * n + m])
-        earned = _rewards(rewards, x, u) if callable(rewards) else _block(rows[reward_at])
+        earned = _rewards(rewards, x, u) if callable(rewards) else rows[reward_at].copy()
         yield x, u, earned, x_next, flags
 
 
@@ -142,7 +142,8 @@ def _columns(given: Any, size: int, role: str) -> list[Any]:
 
 
 def _block(columns: Array) -> Array:
-    return np.ascontiguousarray(columns.T)
+    """The transpose, in C order. Stacking copies along the long axis, which is faster."""
+    return np.stack(list(columns), 1)
 
 
 def _flags(values: Array, at: int | None) -> Any:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+MAX_COLUMNS = 1000
 # In order of preference. A space stands for any run of blanks.
 SEPARATORS = ";\t|, "
 NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
@@ -67,6 +68,11 @@ def sniff(lines: list[str]) -> Dialect:
         headers = [names for names in headers if len(names) == width]
     headers = [names for names in headers if sum(map(bool, names)) > 1 and len(names) > max(usual)]
     width = max([width, *map(len, headers)])
+    if width > MAX_COLUMNS:
+        raise ValueError(
+            f"its {width:,} columns pass the limit of {MAX_COLUMNS:,}. Each sample must be a row; "
+            "if it is, read the columns that matter with pandas and pass the DataFrame"
+        )
     skip = rows[start].line if start < len(rows) else len(lines)
     return Dialect(separator, _decimal(data, separator), skip, width, headers)
 
