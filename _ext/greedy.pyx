@@ -186,7 +186,7 @@ cdef class GreedyLaw(Law):
     cdef void choose(
         self, const double *x, double *u, Py_ssize_t stride, double *q, int lanes
     ) noexcept nogil:
-        cdef int n = self.inputs, m = self.outputs, i, j, k, choice, best, span
+        cdef int n = self.inputs, m = self.outputs, _, i, j, k, choice, best, span
         cdef double *start = q + self.choices * lanes
         cdef double *z = start + n * lanes
         cdef double *tally = z + (n + m) * lanes
@@ -207,7 +207,7 @@ cdef class GreedyLaw(Law):
                     z[j * lanes + k] = action
             for k in range(lanes):
                 tally[k], tally[lanes + k] = 0, 1
-            for i in range(self.hold):
+            for _ in range(self.hold):
                 self.model.advance(z, tally, scratch, lanes)
             evaluate(self.root, z, scratch, scratch + lanes, lanes)
             for k in range(lanes):

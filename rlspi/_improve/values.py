@@ -19,7 +19,7 @@ from rlspi._validation import Array, Indices
 # V has the highest degree up to this one, and up to this many features.
 TOP_DEGREE, BUDGET = 14, 550
 # An action is held until, at its limit, it would have moved a state by this many half-widths.
-MOVE = 0.1
+MOVE = 0.3
 # A backup is this many steps long, or four actions if that is longer.
 STEPS = 12
 # Rounds of backups, each ending with a trial in closed loop.
