@@ -18,8 +18,8 @@ from rlspi._validation import Array, Indices
 
 # V has the highest degree up to this one, and up to this many features.
 TOP_DEGREE, BUDGET = 14, 550
-# An action is held until, at its limit, it would have moved a state by this many half-widths.
-MOVE = 0.3
+# An action is held until its effect in one step, times the square of the steps, is this large.
+MOVE = 0.7
 # A backup is this many steps long, or four actions if that is longer.
 STEPS = 12
 # Rounds of backups, each ending with a trial in closed loop.
@@ -49,6 +49,11 @@ def iterate(world: World, incumbent: Form | None) -> GreedyForm:
             share = max(share * 0.7, 0.3)
         if stale == (2 if warm else 4):
             break
+    # Long holds make V easy to learn. Once it is good, shorter ones may steer more finely.
+    for hold in sorted({-(-iteration.hold // 2), -(-iteration.hold // 4)} - {iteration.hold}):
+        form = replace(best, hold=np.array(hold))
+        if (cost := trial(form)) < least:
+            best, least = form, cost
     return best
 
 
@@ -144,4 +149,4 @@ def _hold(world: World) -> int:
         for end in world.limits[:, world.n :]
     )
     effect = np.abs(high - low)[:, : world.n].mean(0).max() / 2
-    return int(np.clip(np.round(MOVE / (effect + 1e-12)), 1, LONGEST_HOLD))
+    return int(np.clip(np.round(np.sqrt(MOVE / (effect + 1e-12))), 1, LONGEST_HOLD))

@@ -107,12 +107,19 @@ class World:
         """Visited states, from the half of them that is further from the limits.
 
         Exploration leaves the plant in states that nothing could save, so those are no fair test.
+        Each start is as far as can be from those before it, or a good policy's own data would
+        crowd out the hard ones.
         """
         low, high = self.limits[:, : self.n]
         out = np.abs(2 * self.visited - low - high) / (high - low)
         out = out[:, self.manifold.free].max(1, initial=0)
         inner = self.visited[out <= np.median(out)]
-        return np.random.default_rng(seed).choice(inner, STARTS)
+        chosen = np.random.default_rng(seed).choice(inner, STARTS)
+        distances = np.full(len(inner), np.inf)
+        for k in range(1, STARTS):
+            distances = np.minimum(distances, np.square(inner - chosen[k - 1]).sum(1))
+            chosen[k] = inner[distances.argmax()]
+        return chosen
 
     def law(self, form: Form) -> Law:
         return Rescaled(form.law(self.task), self.task._centre, self.task._half_width)
