@@ -66,7 +66,8 @@ cdef class Learner:
         cdef Arena owner = Arena()
         cdef double *scratch = owner.zeros(max(law.scratch_size, fallback.scratch_size))
         with self.lock:
-            self.law, self.fallback, self.scratch, self.scratch_owner = law, fallback, scratch, owner
+            self.law, self.fallback = law, fallback
+            self.scratch, self.scratch_owner = scratch, owner
 
     cdef int act(self, const double *x, double *u) except -1 nogil:
         cdef int j
@@ -217,14 +218,6 @@ cdef class Learner:
 
 cdef bitgen_t *bit_generator(rng) except NULL:
     return <bitgen_t *>PyCapsule_GetPointer(rng.bit_generator.capsule, "BitGenerator")
-
-
-cdef inline bint is_exploring(Learner learner) noexcept nogil:
-    cdef int j
-    for j in range(learner.actions):
-        if learner.exploration[j] != 0:
-            return True
-    return False
 
 
 cdef inline bint is_greedy(Learner learner, const double *u) noexcept nogil:

@@ -145,12 +145,14 @@ cdef class Loop:
 
     cdef object ask(self, function, const double *x):
         # New arrays each time: the function may keep or overwrite them.
-        return function(new_vector(x, self.learner.states), new_vector(self.u, self.learner.actions))
+        state = new_vector(x, self.learner.states)
+        return function(state, new_vector(self.u, self.learner.actions))
 
     cdef int refuse(self, str role, value, const double *x) except -1:
         raise ValueError(
             f"The plant's {role} returned {value}, which is not finite, at "
-            f"x = {new_vector(x, self.learner.states)}, u = {new_vector(self.u, self.learner.actions)}"
+            f"x = {new_vector(x, self.learner.states)}, "
+            f"u = {new_vector(self.u, self.learner.actions)}"
         )
 
 

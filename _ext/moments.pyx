@@ -8,7 +8,7 @@ monomials have the same product, so only one pair for each product is summed.
 from libc.math cimport fabs, pow
 
 from rlspi._ext.arrays cimport copy, new_vector
-from rlspi._ext.learner cimport EXPLORED, GREEDY, Learner, uniform
+from rlspi._ext.learner cimport EXPLORED, GREEDY, Learner, is_exploring, uniform
 from rlspi._ext.poly cimport Polynomials
 from rlspi._ext.simd cimport LANES, Plan, clip, vector
 
@@ -21,6 +21,8 @@ cdef enum:
     ENDINGS = 128
     # A plant is at rest once its smoothed state has stayed put for this many steps.
     QUIET = 256
+    # With exploration off, this many samples are enough to say that there is no excitation.
+    UNEXCITED = 250
 
 # How far the smoothed state may drift, in half-widths of its bounds, and still be at rest.
 cdef double STILL = 0.04
@@ -119,6 +121,8 @@ cdef class MomentLearner(Learner):
         if self.tally.quiet > QUIET:
             return False
         if choice == GREEDY and self.sums[0] * (1 - self.forgetting) > 0.25:
+            return False
+        if choice == GREEDY and self.sums[0] > UNEXCITED and not is_exploring(self):
             return False
 
         if self.tally.admitted == 0:

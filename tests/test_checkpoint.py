@@ -116,13 +116,13 @@ def test_a_policy_comes_back_whole_from_exactly_the_path_given(tmp_path):
         assert plain["policies/policy/centre"][1] == pytest.approx(350.0055)
 
 
-@pytest.mark.parametrize("name", ["rlspi", "classic", "policy"])
+@pytest.mark.parametrize("name", ["rlspi", "classic", "policy", "greedy"])
 def test_version_1_files_load_and_go_on(name):
     recorded = json.loads((DATA / "expected_v1.json").read_text())
     loaded, expected = rlspi.load(DATA / f"{name}_v1.rlspi"), recorded[name]
-    policy = loaded if name == "policy" else loaded.policy
+    policy = getattr(loaded, "policy", loaded)
     np.testing.assert_allclose(policy(recorded["states"]), expected["actions"], rtol=1e-12)
-    if name != "policy":
+    if policy is not loaded:
         assert loaded.steps == expected["steps"]
         rewards = loaded.learn(PLANT, 500).rewards.sum()
         assert rewards == pytest.approx(expected["rewards_500_later"], rel=1e-2)
@@ -339,7 +339,7 @@ def forge(parts, random):
         return parts | {name: json.dumps(header)}
     array = np.load(io.BytesIO(parts[name]))
     if random.random() < 0.3:
-        shapes = [array.ravel()[:0], array.ravel()[:1].reshape(()), array[None], array[1:]]
+        shapes = [array.ravel()[:0], array.ravel()[:1].reshape(()), array[None], array.ravel()[1:]]
         array = random.choice([*shapes, array.T.copy(), array.astype(float), np.tile(array, 2)])
     else:
         where = random.choice([slice(None), random.randrange(array.size)])

@@ -283,6 +283,15 @@ def test_rest_does_not_wind_up(kind, steps, noise, resolution):
     assert excess(agent) > 1
 
 
+def test_noisy_rest_does_not_swamp_an_agent_that_never_forgets():
+    agent = rlspi.RLSPI(PENDULUM.task, 0)
+    agent.learn(rlspi.Plant(PENDULUM.task, lambda x, u: weakened(*x, *u), PENDULUM.reward), 1000)
+    agent.exploration = 0
+    rest(agent, 30_000, 0.05)
+    assert agent.improve().passed
+    assert excess(agent) < 0.02
+
+
 @pytest.mark.parametrize("noise", [0, 1e-2])
 def test_rest_does_not_wind_up_an_agent_that_only_observes(noise):
     agent = copy.deepcopy(adapted(rlspi.RLSPI)[1])

@@ -47,3 +47,11 @@ cdef class Learner:
 
 cdef inline double uniform(bitgen_t *generator) noexcept nogil:
     return generator.next_double(generator.state)
+
+
+cdef inline bint is_exploring(Learner learner) noexcept nogil:
+    cdef int j
+    for j in range(learner.actions):
+        if learner.exploration[j] != 0:
+            return True
+    return False
