@@ -35,6 +35,12 @@ class Regulation:
         self.centre, self.scale = task._centre + task._half_width * point, task._half_width
         self.weights = weights = self.space.shift(prediction.weights, point)
         self.drift, self.rest_cost = weights[:n, 0].copy(), float(weights[n, 0])
+        if not point.any():
+            # The declared equilibrium is one more fact for the least-squares fit to obey.
+            for row in np.flatnonzero(np.abs(self.drift) > 1e-6):
+                link = prediction.covariance(row)[0]
+                if link[0] > 0:
+                    weights[row, prediction.terms[row]] -= self.drift[row] * link / link[0]
         weights[:, 0] = 0
         self.slope = weights[:n, 1 : 1 + d]
         self.a, self.b = np.eye(n) + self.slope[:, :n], self.slope[:, n:]
@@ -158,8 +164,11 @@ class Regulation:
         closed = np.eye(n) - self.a + self.b @ self.linear.gain
         offset = np.linalg.lstsq(closed, self.drift)[0]
         if np.abs(offset).max() > TOLERANCE:
-            errors = np.sqrt([abs(prediction.covariance(row)[0, 0]) for row in range(n)])
-            if (np.abs(self.drift) > 4 * errors + 1e-9).any():
+            errors = 4 * np.sqrt([abs(prediction.covariance(row)[0, 0]) for row in range(n)])
+            # What a fit of many terms leaves is misfit, which no amount of data averages out.
+            curved = np.array([len(terms) for terms in prediction.terms[:n]]) - n - self.m - 1
+            errors += np.sqrt(prediction.noise[:n]) * np.clip(curved / 10, 0, 1.5)
+            if (np.abs(self.drift) > errors + 1e-9).any():
                 raise Refusal(
                     "equilibrium",
                     f"The data contradicts the equilibrium: from x = {show(self.centre[:n])} with "
