@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlspi._ext.greedy import Model
 from rlspi._ext.law import Law
@@ -78,7 +79,7 @@ def _long_run(world: World, law: Law, ends: Array, centre: Array) -> str:
     return f" {1 - resting:.0%} of its runs keep moving; if they should settle, gather more data."
 
 
-def _follow(world: World, law: Law, runs: Runs) -> tuple[Array, Array]:
+def _follow(world: World, law: Law, runs: Runs) -> tuple[NDArray[np.bool_], Array]:
     """Which runs do as they should, long after the discount has ceased to care, and their ends."""
     _, ends, sides = runs
     path = [ends]
@@ -104,7 +105,8 @@ def _follow(world: World, law: Law, runs: Runs) -> tuple[Array, Array]:
 def _least(world: World, runs: Runs) -> Array:
     """What no run of one horizon could cost less than."""
     share = 1 if world.goals.any() else 1 - world.discount**world.horizon
-    return np.minimum(world.best * share, runs.costs)
+    least: Array = np.minimum(world.best * share, runs.costs)
+    return least
 
 
 def _beats(world: World, runs: Runs, rival: Array) -> bool:

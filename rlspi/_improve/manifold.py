@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlspi import _monomials
 from rlspi._ext.poly import Polynomials
 from rlspi._validation import Array, Indices
 
-# A monomial depends on those before it if they leave no more than this share of it.
-LEFT = 3e-5
+# A monomial depends on those before it if they leave no more than this share of it: for
+# any tie, and for a curved one that is seen through sensor noise.
+EXACT, NOISY = 3e-5, 0.08
 
 
 class Manifold:
@@ -23,24 +25,29 @@ class Manifold:
     def __init__(self, states: Array) -> None:
         self.n = n = states.shape[1]
         space = _monomials.space(n, 2)
-        features = Polynomials.features(space.exponents)(states)
+        mean, spread = states.mean(0), states.std(0) + 1e-12
+        features = Polynomials.features(space.exponents)((states - mean) / spread)
         sizes = np.linalg.norm(features, axis=0) + 1e-300
-        triangle = np.linalg.qr(features / sizes, mode="r")
-        dependent = np.abs(triangle.diagonal()) < LEFT
+        triangle = np.asarray(np.linalg.qr(features / sizes, mode="r"))
+        left = np.abs(triangle.diagonal())
+        # States that merely move together would pass for noisy ties of degree 2.
+        together = ((left > EXACT) & (left < 3 * NOISY))[space.degrees == 1].any()
+        dependent = left < np.where((space.degrees == 2) & ~together, NOISY, EXACT)
         self._leads = np.zeros((0, n), np.intp)
         equations = np.zeros((0, space.size))
         for lead in np.flatnonzero(dependent):
             if self._allows(space.exponents[[lead]])[0]:
                 before, equation = np.flatnonzero(~dependent[:lead]), np.eye(space.size)[lead]
                 equation[before] = -np.linalg.lstsq(triangle[:, before], triangle[:, lead])[0]
-                equation[np.abs(equation) < LEFT] = 0
+                equation[np.abs(equation) < max(EXACT, left[lead] / 3)] = 0
                 equations = np.vstack([equations, equation / sizes * sizes[lead]])
                 self._leads = np.vstack([self._leads, space.exponents[lead]])
+        self.free = space.exponents[equations.any(0)].sum(0) == 0
+        equations = space.shift(equations / (spread**space.exponents).prod(1), -mean)
         rows = np.concatenate([equations[:, None], space.gradient(equations)], 1)
         self.ties = Polynomials.of(space.exponents, rows.reshape(-1, space.size))
-        self.free = ~space.exponents[equations.any(0)].any(0)
 
-    def _allows(self, exponents: Indices) -> Array:
+    def _allows(self, exponents: Indices) -> NDArray[np.bool_]:
         return np.asarray(~(exponents[:, None] >= self._leads).all(2).any(1))
 
     def monomials(self, degree: int) -> Indices:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rlspi._forms import Form, GreedyForm
+from rlspi._forms import GREEDY_STATES, Form, GreedyForm
 from rlspi._improve import greedy, regulator
 from rlspi._improve.outcome import Choice, Refusal
 from rlspi._improve.prediction import Prediction
@@ -54,4 +54,5 @@ def _must_be_global(prediction: Prediction) -> bool:
     if not _may_be_global(prediction):
         return False
     world = World(prediction)
-    return world.ignores_state() or bool(world.goals.any())
+    noisily_tied = world.n <= GREEDY_STATES and not world.manifold.free.all()
+    return noisily_tied or world.ignores_state() or bool(world.goals.any())

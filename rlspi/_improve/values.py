@@ -84,9 +84,15 @@ class _Iteration:
         world, task, prediction = self.world, self.world.task, self.world.prediction
         used = prediction.weights.any(0)
         form = GreedyForm(
-            *(task._centre, task._half_width, task._centre),
-            *(prediction.space.exponents[used], prediction.weights[:, used]),
-            *(world.limits, world.exits, self.exponents, np.zeros((1, len(self.exponents)))),
+            centre=task._centre,
+            scale=task._half_width,
+            origin=task._centre,
+            exponents=prediction.space.exponents[used],
+            weights=prediction.weights[:, used],
+            limits=world.limits,
+            exits=world.exits,
+            root_exponents=self.exponents,
+            root_weights=np.zeros((1, len(self.exponents))),
             floor=np.array(world.costs.min() / (1 - world.discount)),
             discount=np.array(world.discount),
             hold=np.array(self.hold),

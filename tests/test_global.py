@@ -1,0 +1,329 @@
+"""Global policies: swing-up, goals and survival, the refusals, and the greedy kernel."""
+
+import ctypes
+import pickle
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rlspi
+from rlspi._forms import GreedyForm
+from rlspi._improve.manifold import Manifold
+from rlspi._monomials import graded
+
+
+def swing(x, u):
+    angle = np.arctan2(x[..., 1], x[..., 0])
+    speed = np.clip(x[..., 2] + 0.05 * (15 * x[..., 1] + 3 * u[..., 0]), -8, 8)
+    angle = angle + 0.05 * speed
+    return np.stack([np.cos(angle), np.sin(angle), speed], -1)
+
+
+def upright(x, u):
+    return -(np.arctan2(x[..., 1], x[..., 0]) ** 2 + 0.1 * x[..., 2] ** 2 + 0.001 * u[..., 0] ** 2)
+
+
+def at_angle(angle, speed):
+    return np.stack([np.cos(angle), np.sin(angle), speed + 0 * angle], -1)
+
+
+def pendulum(discount=0.99, reward=upright):
+    """Its torque is too weak to lift it without swinging."""
+    task = rlspi.Task(([-1, -1, -8], [1, 1, 8]), ([-2], [2]), discount=discount)
+    return rlspi.Plant(
+        task, swing, reward, lambda rng: at_angle(rng.uniform(-np.pi, np.pi), rng.uniform(-1, 1))
+    )
+
+
+def valley(reset):
+    """A weak car, paid only for reaching the top of the hill."""
+
+    def step(x, u):
+        speed = x[1] + 0.02 * u[0] - 0.04 * np.sin(1.2 * x[0])
+        return np.array([x[0] + 0.25 * speed, speed])
+
+    def reward(x, u):
+        return 50.0 * (step(x, u)[0] > 1.5) - 0.1 * u[0] ** 2
+
+    task = rlspi.Task(([-2.5, -1], [1.6, 1]), ([-1], [1]), discount=0.99)
+    return rlspi.Plant(task, step, reward, reset, lambda x: x[0] > 1.5)
+
+
+def linear(a, b, reward, discount=0.95, terminal=None):
+    n = len(a)
+    task = rlspi.Task(([-1] * n, [1] * n), ([-1], [1]), discount=discount)
+    return rlspi.Plant(task, lambda x, u: np.dot(a, x) + np.dot(b, u[0]), reward, None, terminal)
+
+
+def learned(plant, steps=1000, **options):
+    agent = rlspi.RLSPI(plant.task, rng=0, improve_every=None, **options)
+    agent.learn(plant, steps, improve=False)
+    agent.improve()
+    return agent
+
+
+def run(plant, policy, x, steps):
+    """The discounted return, the last state, and whether the episode ended."""
+    total = 0.0
+    for k in range(steps):
+        u = policy(x)
+        total, x = total + plant.task.discount**k * plant.reward(x, u), plant.step(x, u)
+        if plant.terminal is not None and plant.terminal(x):
+            return total, x, True
+    return total, x, False
+
+
+@pytest.fixture(scope="module")
+def swinger():
+    return learned(pendulum(), 2000)
+
+
+@pytest.fixture(scope="module")
+def states():
+    rng = np.random.default_rng(1)
+    return at_angle(rng.uniform(-np.pi, np.pi, 500), rng.uniform(-7, 7, 500))
+
+
+def test_swings_up_from_every_angle(swinger):
+    assert swinger.verdict.passed
+    assert "settle, typically" in swinger.verdict.reason
+    _, ends, _ = run(pendulum(), swinger.policy, at_angle(np.linspace(-np.pi, np.pi, 41), 0), 200)
+    assert np.abs(ends - [1, 0, 0]).max() < 0.15
+    assert swinger.policy.equilibrium[0] == pytest.approx([1, 0, 0], abs=0.15)
+
+
+def test_gymnasium_pendulum_needs_no_settings():
+    gymnasium = pytest.importorskip("gymnasium")
+    plant = rlspi.Plant.from_gymnasium("Pendulum-v1")
+    agent = rlspi.RLSPI(plant.task, rng=0)
+    agent.learn(plant, 2500)
+    env, total = gymnasium.make("Pendulum-v1"), 0.0
+    for seed in range(50):
+        x, _ = env.reset(seed=seed)
+        for _ in range(200):
+            x, reward, *_ = env.step(agent.policy(x))
+            total += reward
+    assert total / 50 > -145
+
+
+def test_q_is_the_return_on_the_real_plant(swinger, states):
+    x, u = states[np.abs(states[:, 2]) < 2], np.array([1.0])
+    u = np.tile(u, (len(x), 1))
+    real = upright(x, u) + 0.99 * run(pendulum(), swinger.policy, swing(x, u), 800)[0]
+    assert np.median(np.abs(swinger.q(x, u) - real)) < 0.05 * np.abs(real).mean()
+
+
+def test_units_do_not_matter(swinger):
+    plain, size, shift = pendulum(), np.array([1e-3, 50, 1e4]), np.array([5, -200, 0])
+    task = rlspi.Task(np.array(plain.task.state_bounds) * size + shift, ([0], [400]), discount=0.99)
+
+    def raw(x, u):
+        return (x - shift) / size, u / 100 - 2
+
+    plant = rlspi.Plant(
+        task,
+        lambda x, u: swing(*raw(x, u)) * size + shift,
+        lambda x, u: 1e4 * upright(*raw(x, u)) + 7e5,
+        lambda rng: plain.reset(rng) * size + shift,
+    )
+    policy, starts = learned(plant, 2000).policy, at_angle(np.linspace(-3, 3, 40), 0)
+    ours = run(plain, lambda x: policy(x * size + shift) / 100 - 2, starts, 200)[0]
+    assert ours.mean() == pytest.approx(run(plain, swinger.policy, starts, 200)[0].mean(), rel=0.03)
+
+
+def test_swings_up_through_sensor_noise():
+    plain, rng = pendulum(), np.random.default_rng(0)
+    x = at_angle(rng.uniform(-np.pi, np.pi, 3000), rng.uniform(-7, 7, 3000))
+    u, noise = rng.uniform(-2, 2, (3000, 1)), rng.normal(0, [0.005, 0.005, 0.04], (2, 3000, 3))
+    agent = rlspi.RLSPI(plain.task, rng=0)
+    agent.fit(x + noise[0], u, upright(x, u), swing(x, u) + noise[1])
+    assert run(plain, agent.policy, at_angle(np.linspace(-3, 3, 20), 0), 200)[1][:, 0].min() > 0.95
+
+
+def test_reaches_a_rewarded_ending():
+    plant = valley(lambda rng: rng.uniform([-1.5, -0.6], [1.4, 0.6]))
+    agent = learned(plant, 2000)
+    assert "reaches the goal" in agent.verdict.reason
+    assert not run(plant, lambda x: np.ones(1), np.zeros(2), 300)[2], "pushing alone must fail"
+    total, _, ended = run(plant, agent.policy, np.zeros(2), 300)
+    assert ended
+    assert agent.q([0, 0], agent.policy([0, 0])) == pytest.approx(total, rel=0.1)
+
+
+def test_survives_when_only_survival_is_paid():
+    plant = linear(
+        [[1, 0.05], [0.1, 1]], [0, 0.2], lambda x, u: 1.0, 0.99, lambda x: abs(x[0]) > 0.9
+    )
+    agent = learned(plant)
+    assert agent.verdict.passed
+    assert run(plant, lambda x: np.zeros(1), np.array([0.3, 0.2]), 500)[2]
+    assert not run(plant, agent.policy, np.array([0.3, 0.2]), 2000)[2]
+    assert agent.q([0.1, 0], [0]) == pytest.approx(100, rel=1e-3)
+
+
+def test_a_plant_too_weak_for_a_regulator_gets_a_global_policy():
+    def step(x, u):
+        speed = x[1] + 0.1 * (u[0] - 4 * x[0] * (x[0] ** 2 - 1) - 0.1 * x[1])
+        return np.array([x[0] + 0.1 * speed, speed])
+
+    task = rlspi.Task(([-2, -4], [2, 4]), ([-0.8], [0.8]), discount=0.99)
+    plant = rlspi.Plant(task, step, lambda x, u: -((x[0] - 1) ** 2) - 0.01 * u[0] ** 2)
+    agent = learned(plant, 2000)
+    assert agent.verdict.passed
+    assert run(plant, lambda x: np.array([0.8]), np.array([-1.0, 0]), 400)[1][0] < 0
+    ends = np.array([run(plant, agent.policy, np.array([-1.0, 0]), k)[1] for k in range(300, 330)])
+    assert ends[:, 0].min() > 0, "it must cross to the rewarded well, and stay in it"
+    # It may circle the bottom of the well, but then the verdict must say so.
+    assert ("keep moving" in agent.verdict.reason) == (np.ptp(ends, axis=0).max() > 0.3)
+
+
+def with_drift(rate):
+    """The pendulum, beside a state that grows and that nothing reaches."""
+    plain = pendulum()
+    task = rlspi.Task(([-1, -1, -8, -1], [1, 1, 8, 1]), ([-2], [2]), discount=0.9)
+    return rlspi.Plant(
+        task,
+        lambda x, u: np.append(swing(x, u), rate * x[3]),
+        upright,
+        lambda rng: np.append(plain.reset(rng), rng.uniform(-1, 1)),
+    )
+
+
+def quadratic(x, u):
+    return -(x @ x + u @ u)
+
+
+REFUSED = {
+    "no discount": (pendulum(1.0), "tied", "discount"),
+    "a cost as the reward": (pendulum(reward=lambda x, u: -upright(x, u)), "reward", "sign"),
+    "a cost, unstable": (linear([[1.05]], [0.2], lambda x, u: -quadratic(x, u)), "reward", "sign"),
+    "unstabilisable": (linear([[1.02, 0], [0, 0.9]], [0, 0.2], quadratic), "unstabilisable", ""),
+    "a short view": (linear([[1.01]], [0.02], quadratic, 0.5), "discount", "drift"),
+    "a slow drift": (with_drift(1.0005), "unstabilisable", "range"),
+    "a goal never seen": (valley(lambda rng: np.zeros(2)), "reward", "never been seen"),
+    "a hole in the middle": (
+        linear([[0.9]], [0.3], lambda x, u: 1.0, terminal=lambda x: abs(x[0] - 0.3) < 0.1),
+        "terminal",
+        "thresholds",
+    ),
+    "too large": (
+        linear(0.9 * np.eye(7), np.ones(7) / 9, lambda x, u: 1.0, terminal=lambda x: x[0] > 0.8),
+        "size",
+        "6 states",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_names_why_nothing_passes(case):
+    plant, cause, words = REFUSED[case]
+    agent = learned(plant, **({"exploration": 0.2} if "never" in case else {}))
+    assert not agent.policy.passed
+    assert agent.verdict.cause == cause
+    assert words in agent.verdict.reason
+
+
+def test_does_not_replace_an_initial_policy_that_is_as_good(swinger):
+    agent = learned(pendulum(), initial_policy=swinger.policy)
+    assert agent.verdict.cause == "no_gain"
+    assert "initial_policy" in agent.verdict.reason
+
+
+def test_saves_pickles_and_resumes(swinger, states, tmp_path):
+    swinger.policy.save(tmp_path / "policy")
+    swinger.save(tmp_path / "agent")
+    agents = rlspi.load(tmp_path / "agent"), pickle.loads(pickle.dumps(swinger))
+    for copy in (rlspi.load(tmp_path / "policy"), *(agent.policy for agent in agents)):
+        assert copy.passed
+        assert np.array_equal(copy(states), swinger.policy(states))
+    for agent in agents:
+        agent.learn(pendulum(), 100)
+    assert np.array_equal(agents[0].policy(states), agents[1].policy(states))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"hold": np.array(10**9)},
+        {"hold": np.array([1, 2])},
+        {"discount": np.array(np.nan)},
+        {"exits": np.zeros((2, 2))},
+        {"limits": np.zeros((2, 4))},
+        {"root_weights": np.zeros((1, 3))},
+        {"exponents": np.eye(3, dtype=np.intp)},
+    ],
+)
+def test_a_damaged_form_is_refused(swinger, change):
+    with pytest.raises(ValueError, match=r"shape|range|order|finite|exponents"):
+        replace(swinger.policy._form, **change).check(swinger.task)
+
+
+def compiled(policy, folder, dtype):
+    if (compiler := shutil.which("cc")) is None:
+        pytest.skip("no C compiler")
+    _, source = policy.to_c(folder, dtype=dtype)
+    flags = ["-std=c99", "-Wall", "-Wextra", "-Wdouble-promotion", "-Werror", "-pedantic"]
+    subprocess.run(
+        [compiler, *flags, "-shared", "-fPIC", source, "-o", folder / "c.so"], check=True
+    )
+    function, kind = ctypes.CDLL(str(folder / "c.so")).ctl_act, getattr(ctypes, f"c_{dtype}")
+
+    def act(x):
+        u = (kind * policy.task.n_actions)()
+        assert function((kind * len(x))(*x), u) == 0
+        return list(u)
+
+    return lambda rows: np.array([act(x) for x in rows])
+
+
+def test_c_gives_the_same_actions(swinger, states, tmp_path):
+    rows = np.vstack([states, 3 * states])
+    act = compiled(swinger.policy, tmp_path, "double")
+    assert act(rows) == pytest.approx(swinger.policy(rows), abs=1e-5)
+
+
+def test_c_in_single_precision_does_as_well(swinger, tmp_path):
+    act, starts = compiled(swinger.policy, tmp_path, "float"), at_angle(np.linspace(-3, 3, 30), 0)
+    theirs, ours = (run(pendulum(), each, starts, 200)[0].mean() for each in (act, swinger.policy))
+    assert theirs == pytest.approx(ours, rel=0.02)
+
+
+def two_actions(target):
+    """x' = x + u, with the cost |u|^2 and V = |x - target|^2 to first order in V / 1e4."""
+    task = rlspi.Task(([-1, -1], [1, 1]), ([-1, -1], [1, 1]), discount=0.5)
+    root = 100 * np.array([[0, *(-2 * target), 1, 0, 1]]) / 2e4 + [100, 0, 0, 0, 0, 0]
+    form = GreedyForm(
+        *(np.zeros(4), np.ones(4), np.zeros(4)),
+        np.array([[0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 2, 0], [0, 0, 0, 2]]),
+        np.array([[1.0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 1]]),
+        *(np.array([[-9.0, -9, -1, -1], [9, 9, 1, 1]]), np.zeros((2, 2))),
+        *(graded(2, range(3)), root, np.array(-1e4), np.array(0.5), np.array(1)),
+    )
+    form.check(task)
+    return rlspi.Policy(task, form)
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(st.lists(st.floats(-3, 3), min_size=4, max_size=4))
+def test_the_greedy_action_minimises_a_quadratic_q(numbers):
+    x, target = np.reshape(numbers, (2, 2))
+    policy, best = two_actions(target), np.clip((target - x) / 3, -1, 1)
+    assert policy(x) == pytest.approx(best, abs=5e-3)
+    assert policy(np.tile(x, (33, 1))) == pytest.approx(np.tile(best, (33, 1)), abs=5e-3)
+
+
+def test_c_handles_two_actions(tmp_path):
+    policy, rows = two_actions(np.array([1, -2])), np.random.default_rng(0).normal(0, 2, (99, 2))
+    assert compiled(policy, tmp_path, "double")(rows) == pytest.approx(policy(rows), abs=1e-6)
+
+
+def test_dependent_monomials_are_dropped(states):
+    # On a cylinder, the polynomials of degree d span (d + 1)^2 dimensions.
+    manifold = Manifold(np.c_[states, states[:, 0] - states[:, 1]])
+    assert len(manifold.monomials(6)) == 49
+    assert manifold.free.tolist() == [False, False, True, False]
