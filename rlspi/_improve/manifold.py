@@ -48,7 +48,7 @@ class Manifold:
         self.ties = Polynomials.of(space.exponents, rows.reshape(-1, space.size))
 
     def _allows(self, exponents: Indices) -> NDArray[np.bool_]:
-        return np.asarray(~(exponents[:, None] >= self._leads).all(2).any(1))
+        return np.asarray((exponents[:, None] >= self._leads).all(2).sum(1) == 0)
 
     def monomials(self, degree: int) -> Indices:
         """Those up to this degree that are independent here: the ones that no lead divides."""
