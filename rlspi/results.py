@@ -37,7 +37,7 @@ class Verdict:
 
     def __str__(self) -> str:
         facts = f"{self.samples:,} samples"
-        if self.samples != self.steps:
+        if self.samples < self.steps:
             facts += f" of {self.steps:,} steps"
         if self.degree:
             facts += f", degree {self.degree}"

@@ -10,7 +10,7 @@ from rlspi._ext.law import Law
 from rlspi._ext.poly import Polynomials
 from rlspi._ext.rollout import Rescaled, Rollouts
 from rlspi._forms import Form
-from rlspi._improve.outcome import Refusal
+from rlspi._improve.outcome import Refusal, show
 from rlspi._improve.regulation import Regulation
 from rlspi._validation import Array
 
@@ -19,6 +19,8 @@ COVER, NEEDED = 0.75, 0.95
 RADIUS = 0.02
 # Other predictions that the data allows, at this many standard errors.
 DRAWS, ERRORS = 6, 2.0
+# How far off, in half-widths, they may leave the state when the steady input is not declared.
+STEADY = 0.05
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,9 @@ class Score:
 
 
 class Check:
-    def __init__(self, problem: Regulation) -> None:
+    def __init__(self, problem: Regulation, cover: float = COVER) -> None:
         self.problem = problem
-        self.starts = problem.starts(64 if problem.n < 3 else 128, COVER, skip=10_000)
+        self.starts = problem.starts(64 if problem.n < 3 else 128, cover, skip=10_000)
 
     def law(self, form: Form) -> Law:
         return Rescaled(form.law(self.problem.task), self.problem.centre, self.problem.scale)
@@ -55,12 +57,16 @@ class Check:
         rollouts = Rollouts(kernel, problem.linear.value, problem.discount, *problem.trusted)
         return rollouts.run(self.law(form), starts, horizon, RADIUS)
 
+    def _closed_loop(self, form: Form, slope: Array) -> Array:
+        problem, n = self.problem, self.problem.n
+        gain = form.gain(problem.task) * problem.scale[:n] / problem.scale[n:, None]
+        return np.eye(n) + slope[:, :n] - slope[:, n:] @ gain
+
     def score(self, form: Form, weights: Array | None = None) -> Score:
         """On the prediction, or on another with these weights."""
         problem, n = self.problem, self.problem.n
         slope = problem.slope if weights is None else weights[:n, 1 : 1 + n + problem.m]
-        gain = form.gain(problem.task) * problem.scale[:n] / problem.scale[n:, None]
-        closed = np.eye(n) + slope[:, :n] - slope[:, n:] @ gain
+        closed = self._closed_loop(form, slope)
         if np.abs(np.linalg.eigvals(closed)).max() >= 1:
             return Score(np.full(len(self.starts), np.inf), False)
         horizon = 5 * problem.horizon
@@ -92,6 +98,8 @@ class Check:
             errors[:, row, terms] = ERRORS * noise @ vectors.T
         errors = np.concatenate([errors, -errors, [prediction.plainer - prediction.weights]])
         errors = problem.space.shift(errors, problem.point)
+        if not problem.is_declared:
+            self._confirm_steady_input(form, errors[:-1, :n, 0])
         errors[..., 0] = 0
         matter = np.abs(errors[:, :n]).sum(2) > 2e-3 * np.abs(problem.weights[:n]).sum(1)
         for weights in problem.weights + errors[matter.any(1)]:
@@ -106,3 +114,14 @@ class Check:
                     "stronger excitation and across the bounds, or narrow state_bounds.",
                     other.held,
                 )
+
+    def _confirm_steady_input(self, form: Form, drifts: Array) -> None:
+        problem, n = self.problem, self.problem.n
+        offsets = np.linalg.solve(np.eye(n) - self._closed_loop(form, problem.slope), drifts.T)
+        if (offset := np.sqrt(np.square(offsets).mean(1))).max() > STEADY:
+            raise Refusal(
+                "uncertain",
+                "The data does not determine the steady input well enough: the state could settle "
+                f"{show(offset * problem.scale[:n])} from its target. Give the steady input, or "
+                "gather more data near the target.",
+            )

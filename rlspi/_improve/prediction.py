@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import log
 
@@ -14,9 +15,13 @@ from rlspi._statistics import Layout, Statistics
 from rlspi._validation import Array, Indices
 from rlspi.task import Task
 
-MOST_TERMS = 160
+MOST_TERMS = 200
+# Real residuals are not independent noise, so curvature must be decisive: it has to gain this
+# much more in the criterion, which is twice the log-likelihood, than its terms cost.
+FEE = 50
 # A fit is good enough once this share of its target's sum of squares is left.
 PRECISION = 1e-9
+NEARLY_ALL = 0.01
 
 
 @dataclass(frozen=True)
@@ -26,17 +31,41 @@ class Prediction:
     The cost is `(reward_origin - reward) / reward_scale`. For each row, `terms` are the monomials
     that the data chose and `noise` is the variance of what they leave. `plainer` is `weights`,
     but with a straight line for each state whose curvature explains less than the noise hides.
+    `unexplained` is the largest share of the variance of a change in state that is left.
     """
 
     task: Task
-    space: Space
+    layout: Layout
     statistics: Statistics
     gram: Array
     weights: Array
     terms: list[Indices]
     noise: Array
     plainer: Array
+    unexplained: float
     reward_scale: float
+
+    @property
+    def space(self) -> Space:
+        return self.layout.space
+
+    @property
+    def misfit(self) -> Array:
+        """How much of each state's residual is taken for misfit, which no data averages out.
+
+        Noise and misfit look alike in the statistics, but misfit comes with many terms.
+        """
+        curved = np.array([len(terms) for terms in self.terms[:-1]]) - self.space.variables - 1
+        size: Array = np.sqrt(self.noise[:-1]) * np.clip(curved / 5, 0, 1.5)
+        return size
+
+    def coarser(self) -> Iterator[Prediction]:
+        """Fits of lower degree that still explain nearly all of each change in state."""
+        for degree in (3, 1):
+            if degree < self.degree:
+                other = fit(self.task, self.layout, self.statistics, degree)
+                if other.unexplained < NEARLY_ALL:
+                    yield other
 
     @property
     def degree(self) -> int:
@@ -67,26 +96,32 @@ def _of_states(space: Space, n: int) -> Array:
     return np.asarray(space.exponents[:, n:].sum(1) == 0)
 
 
-def fit(task: Task, layout: Layout, statistics: Statistics) -> Prediction:
-    """Choose each row's terms by an extended BIC, and fit them by least squares."""
+def fit(
+    task: Task, layout: Layout, statistics: Statistics, degree: int | None = None
+) -> Prediction:
+    """Choose each row's terms by an extended BIC, and fit them by least squares.
+
+    `degree` limits the dynamics.
+    """
     space, n = layout.space, task.n_states
-    linear, quadratic = (int((space.degrees <= degree).sum()) for degree in (1, 2))
+    linear, quadratic = (int((space.degrees <= top).sum()) for top in (1, 2))
     samples, needed = float(statistics.sums[0]), quadratic + 2 * linear
     if samples < needed:
         raise Refusal("samples", _too_few(statistics, needed))
     gram = statistics.sums[layout.where[: space.size, : space.size]]
     cross = statistics.sums[layout.where[space.size :, : space.size]]
     squares = statistics.sums[layout.where.diagonal()[space.size :]]
-    price = (log(samples) + 2 * log(space.size)) / samples
-    _check_excitation(task, space, gram, statistics, price)
+    prices = (log(samples) + 2 * np.log(np.bincount(space.degrees)))[space.degrees] / samples
+    _check_excitation(task, space, gram, statistics, prices)
 
     weights, noise, terms = np.zeros((n + 1, space.size)), np.zeros(n + 1), []
     spreads = np.maximum(squares - cross[:, 0] ** 2 / samples, 1e-5 * squares)
     for row, forced in enumerate([linear] * n + [quadratic]):
         most = min(space.size, forced + min(MOST_TERMS, int(samples - forced) // 3))
         floor = PRECISION * spreads[row]
+        asked = np.where(space.degrees <= degree, prices, np.inf) if degree and row < n else prices
         chosen, fitted, residual = select(
-            gram, cross[row], squares[row], space.degrees, forced, most, price, floor
+            gram, cross[row], squares[row], space.degrees, asked, forced, most, FEE / samples, floor
         )
         # Terms that are there by force, but are mere rounding, would only slow the rollouts.
         real = fitted**2 * gram.diagonal()[chosen] > 1e-22 * squares[row]
@@ -95,6 +130,7 @@ def fit(task: Task, layout: Layout, statistics: Statistics) -> Prediction:
     scale = float(np.sqrt(spreads[n] / samples)) or 1.0
     weights[n] /= -scale
     noise[n] /= scale**2
+    unexplained = float((samples * noise / (spreads + 1e-300))[:n].max())
     plainer, lines = (
         weights.copy(),
         np.linalg.lstsq(gram[:linear, :linear], cross[:n, :linear].T)[0],
@@ -103,7 +139,9 @@ def fit(task: Task, layout: Layout, statistics: Statistics) -> Prediction:
         squares[:n] - (lines.T * cross[:n, :linear]).sum(1) < 2 * samples * noise[:n]
     ):
         plainer[row] = np.pad(lines[:, row], (0, space.size - linear))
-    return Prediction(task, space, statistics, gram, weights, terms, noise, plainer, scale)
+    return Prediction(
+        task, layout, statistics, gram, weights, terms, noise, plainer, unexplained, scale
+    )
 
 
 def _too_few(statistics: Statistics, needed: int) -> str:
@@ -117,7 +155,7 @@ def _too_few(statistics: Statistics, needed: int) -> str:
 
 
 def _check_excitation(
-    task: Task, space: Space, gram: Array, statistics: Statistics, price: float
+    task: Task, space: Space, gram: Array, statistics: Statistics, prices: Array
 ) -> None:
     """Refuse data in which an action is a function of the state, or a state does not move."""
     n, samples = task.n_states, gram[0, 0]
@@ -130,10 +168,13 @@ def _check_excitation(
         allowed[column] = False
         floor = least * spreads[column] + 1e-12 * gram[column, column]
         most = min(space.size, 1 + space.variables + min(60, int(samples) // 8))
-        degrees = np.where(allowed, space.degrees, -1)
+        asked = np.where(allowed, prices, np.inf)
         forced = 1 + space.variables
         square = gram[column, column]
-        if select(gram, gram[column], square, degrees, forced, most, price, floor)[2] <= floor:
+        if (
+            select(gram, gram[column], square, space.degrees, asked, forced, most, 0, floor)[2]
+            <= floor
+        ):
             raise Refusal(
                 "excitation",
                 f"No excitation: action {j} is constant in the data, or follows from the state and "

@@ -15,8 +15,8 @@ from rlspi._points import spread
 from rlspi._validation import Array
 
 # How far from the middle of its bounds a state is predicted, in half-widths: if it enters the
-# prediction nonlinearly, and if not.
-TRUSTED, TRUSTED_IF_LINEAR = 2.5, 100.0
+# prediction nonlinearly; if that is also of high degree and leaves a residual; and if linearly.
+TRUSTED, TRUSTED_IF_ROUGH, TRUSTED_IF_LINEAR = 2.5, 1.7, 100.0
 
 
 class Regulation:
@@ -35,7 +35,8 @@ class Regulation:
         self.centre, self.scale = task._centre + task._half_width * point, task._half_width
         self.weights = weights = self.space.shift(prediction.weights, point)
         self.drift, self.rest_cost = weights[:n, 0].copy(), float(weights[n, 0])
-        if not point.any():
+        self.is_declared = task.equilibrium is not None and task.equilibrium[1] is not None
+        if self.is_declared:
             # The declared equilibrium is one more fact for the least-squares fit to obey.
             for row in np.flatnonzero(np.abs(self.drift) > 1e-6):
                 link = prediction.covariance(row)[0]
@@ -89,7 +90,8 @@ class Regulation:
         dynamics = self.weights[: self.n].any(0) & (self.space.degrees > 1)
         cost = (self.weights[self.n] != 0) & (self.space.degrees > 2)
         curved = self.space.exponents[dynamics | cost, : self.n].any(0)
-        reach = np.where(curved, TRUSTED, TRUSTED_IF_LINEAR)
+        rough = self.prediction.degree > 3 and self.prediction.unexplained > 1e-4
+        reach = np.where(curved, TRUSTED_IF_ROUGH if rough else TRUSTED, TRUSTED_IF_LINEAR)
         box: Array = self.box[:, : self.n].mean(0) + np.array([-reach, reach])
         return box
 
@@ -165,10 +167,7 @@ class Regulation:
         offset = np.linalg.lstsq(closed, self.drift)[0]
         if np.abs(offset).max() > TOLERANCE:
             errors = 4 * np.sqrt([abs(prediction.covariance(row)[0, 0]) for row in range(n)])
-            # What a fit of many terms leaves is misfit, which no amount of data averages out.
-            curved = np.array([len(terms) for terms in prediction.terms[:n]]) - n - self.m - 1
-            errors += np.sqrt(prediction.noise[:n]) * np.clip(curved / 10, 0, 1.5)
-            if (np.abs(self.drift) > errors + 1e-9).any():
+            if (np.abs(self.drift) > errors + prediction.misfit + 1e-9).any():
                 raise Refusal(
                     "equilibrium",
                     f"The data contradicts the equilibrium: from x = {show(self.centre[:n])} with "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,30 @@ from rlspi._validation import Array
 
 
 def propose(prediction: Prediction, incumbent: Form | None, initial: Form | None) -> Choice:
+    """The best regulator on this prediction or, if none passes there, on a coarser one.
+
+    A few jolts in the data, such as from an end stop, bend a fit of high degree wildly near the
+    bounds. A coarser fit is blind to them, so its policy must still hold the middle on the first.
+    """
     problem = Regulation(prediction, locate(prediction))
+    try:
+        return _best(problem, incumbent, initial)
+    except Refusal as refusal:
+        if refusal.held is None:
+            raise
+        for coarse in prediction.coarser():
+            with suppress(Refusal):
+                choice = _best(Regulation(coarse, locate(coarse)), incumbent, initial)
+                if Check(problem, COVER / 2).score(choice.form).held >= NEEDED:
+                    note = (
+                        f" That is on a fit of degree {coarse.degree}; the finer one, which is "
+                        "less sure near the bounds, confirms it from half as far out."
+                    )
+                    return replace(choice, reason=choice.reason + note)
+        raise
+
+
+def _best(problem: Regulation, incumbent: Form | None, initial: Form | None) -> Choice:
     problem.check_declared()
     problem.check_stable()
     search, check, n = Search(problem), Check(problem), problem.n

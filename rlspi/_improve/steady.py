@@ -34,11 +34,18 @@ def locate(prediction: Prediction) -> Array:
     if np.abs(best - best.clip(*box)).max() > TOLERANCE:
         where = task._centre + task._half_width * best
         goal = "the set point" if task.equilibrium else "any equilibrium within the bounds"
+        reason = (
+            f"The data shows no input that holds {goal}: the nearest steady state of the fitted "
+            f"plant is x = {show(where[:n])}, u = {show(where[n:])}. "
+        )
+        gaps = np.abs(prediction.statistics.visited)
+        if task.equilibrium and gaps.max(1).min() > TOLERANCE:
+            nearest = show(gaps[np.argmin(gaps.max(1))] * task._half_width[:n])
+            reason += f"The data never comes nearer to the set point than {nearest}. "
         raise Refusal(
             "equilibrium",
-            f"By the data, the plant cannot hold {goal}: the nearest steady state is x = "
-            f"{show(where[:n])}, u = {show(where[n:])}. Move the set point, widen action_bounds, "
-            "or gather data near the set point.",
+            f"{reason}Gather data that rests near it, and add to the state any lag or delay that "
+            "it lacks. If the plant truly cannot hold it, move it or widen action_bounds.",
         )
     point: Array = best.clip(*box)
     return point

@@ -1,7 +1,7 @@
 """Regulation problems with a model-based optimum to score learned policies against.
 
 A learner sees only `step`, `cost` and the bounds. `optimum` uses the equations, so it is
-the yardstick and never an input. Run this file to print the reference table.
+the yardstick and never an input.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 from numpy import cos, exp, sin, tanh
+
+import rlspi
 
 Policy = Callable[[np.ndarray], np.ndarray]
 
@@ -48,6 +50,33 @@ class Problem:
 
     def cost(self, x: np.ndarray, u: np.ndarray) -> np.ndarray:
         return (x - self.x_eq) ** 2 @ self.q + (u - self.u_eq) ** 2 @ self.r
+
+    def plant(self, declared=True, process_noise=0.0, sensor_noise=0.0, seed=0) -> rlspi.Plant:
+        """As a learner sees it. Noise is a standard deviation, as a share of `x_span`.
+
+        With no equilibrium declared, each bound is stretched by 10 to 40% on one side.
+        """
+        rng, boxes = np.random.default_rng(seed), [self.state_bounds, self.action_bounds]
+        for i, (low, high) in enumerate([] if declared else boxes):
+            more, below = rng.uniform(0.1, 0.4, len(low)) * (high - low), rng.random(len(low)) < 0.5
+            boxes[i] = low - more * below, high + more * ~below
+        task, hidden = rlspi.Task(*boxes, (self.x_eq, self.u_eq) if declared else None), {}
+
+        def noisy(x, size):
+            return x + size * self.x_span * rng.normal(size=self.n) if size else x
+
+        def step(x, u):
+            x = hidden.get("x", x)
+            hidden["reward"] = -self.cost(x, u)
+            x = noisy(np.array(self.equations(*x, *u)), process_noise)
+            return sense(x) if sensor_noise else x
+
+        def sense(x):
+            hidden["x"] = x
+            return noisy(x, sensor_noise)
+
+        reset = (lambda starts: sense(starts.uniform(*task.state_bounds))) if sensor_noise else None
+        return rlspi.Plant(task, step, lambda x, u: hidden["reward"], reset)
 
     def score(self, policy: Policy) -> float:
         """Mean cost from the 16 fixed starts; `policy` maps (16, n) states to (16, m) actions."""
@@ -107,7 +136,7 @@ class Problem:
         all_a, all_b = self._jacobians(xs, us)
         vxx, vx = np.zeros((16, self.n, self.n)), np.zeros((16, self.n, 1))
         shifts, gains = [], []
-        for x, u, a, b in zip(xs[::-1], us[::-1], all_a[::-1], all_b[::-1]):
+        for x, u, a, b in zip(xs[::-1], us[::-1], all_a[::-1], all_b[::-1], strict=True):
             qx = (self.q * (x - self.x_eq))[..., None] + a.mT @ vx
             qu = (self.r * (u - self.u_eq))[..., None] + b.mT @ vx
             quu, qux = np.diag(self.r) + b.mT @ vxx @ b, b.mT @ vxx @ a
@@ -242,7 +271,6 @@ PROBLEMS = {
     ),
 }
 
-# Too large for the sketch.
 LARGE = {
     "planar_quadrotor": Problem(
         planar_quadrotor, [1, 1, 1, 0.1, 0.1, 0.1], [1, 1], [2, 2, 1, 2, 2, 3], [4.9, 4.9], 0, 4.905
@@ -257,9 +285,3 @@ LARGE = {
         [9.81, 0, 0, 0],
     ),
 }
-
-if __name__ == "__main__":
-    print(f"{'problem':24} {'optimum':>12} {'LQR / optimum':>14}")
-    for name, problem in (PROBLEMS | LARGE).items():
-        best = problem.optimum()
-        print(f"{name:24} {best:12.6f} {problem.score(problem.lqr()) / best:14.4f}")

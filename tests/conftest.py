@@ -1,0 +1,14 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ["MPLBACKEND"] = "agg"
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def in_tmp(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -1,0 +1,170 @@
+"""Each kernel against a NumPy twin. `test_simd.py` runs this file at every vector width."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import rlspi
+from rlspi import RLS, PolynomialBasis
+from rlspi._ext.sweep import Sweep
+from rlspi._improve import prediction, regulation, search
+
+
+def monomials(z, exponents):
+    return np.prod(np.asarray(z)[..., None, :] ** exponents, -1)
+
+
+def derivatives(z, exponents, j):
+    lowered = np.maximum(exponents - np.eye(exponents.shape[1], dtype=int)[j], 0)
+    return exponents[:, j] * monomials(z, lowered)
+
+
+def equation_7(theta, p, s, z, forgetting=1.0):
+    q = p @ s / (forgetting + s @ p @ s)
+    return theta + q * (z - s @ theta), (p - np.outer(q, s @ p)) / forgetting
+
+
+def equation_9(theta, omega, points, phi, psi, rate):
+    omega = omega.copy()
+    for x in points:
+        features = monomials(x, psi)
+        z = np.r_[x, omega @ features]
+        slopes = [derivatives(z, phi, j) @ theta for j in range(len(x), len(z))]
+        omega += rate * np.outer(slopes, features)
+    return omega
+
+
+def ridge(s, z, covariance):
+    prior = np.eye(s.shape[1]) / covariance**0.5
+    return np.linalg.lstsq(np.vstack([s, prior]), np.r_[z, np.zeros(len(prior))])[0]
+
+
+@given(st.integers(1, 5), st.integers(0, 100), st.integers(0, 10**6))
+def test_any_monomials_and_their_derivatives(variables, rows, seed):
+    rng = np.random.default_rng(seed)
+    exponents = rng.integers(0, 5, (rng.integers(1, 30), variables))
+    basis, z = PolynomialBasis(variables, exponents=exponents), rng.normal(size=(rows, variables))
+    z[rng.random(z.shape) < 0.2] = 0
+    assert_allclose(basis(z), monomials(z, exponents), 1e-13)
+    for j in range(variables):
+        assert_allclose(basis.derivative(z, j), derivatives(z, exponents, j), 1e-13)
+    for row in z[:3]:
+        assert_allclose(basis(row), monomials(row, exponents), 1e-13)
+
+
+def test_the_papers_bases_have_49_and_12_monomials():
+    phi = PolynomialBasis(3, degrees=(2, 4, 6))
+    assert len({*map(tuple, phi.exponents)}) == len(phi) == 49
+    assert set(phi.exponents.sum(1)) == {2, 4, 6}
+    assert len(PolynomialBasis(2, (1, 3, 5))) == 12
+    assert_array_equal(pickle.loads(pickle.dumps(phi))([1, 2, 3]), phi([1, 2, 3]))
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 6, 7, 49, 97, 130, 311])
+def test_rls_is_the_ridge_solution_by_row_in_pieces_and_in_bulk(size):
+    rng = np.random.default_rng(size)
+    s, z = rng.normal(size=(2 * size + 500, size)), rng.normal(size=2 * size + 500)
+    single, pieces, bulk = (RLS(size, covariance=10.0) for _ in range(3))
+    for row, target in zip(s, z, strict=True):
+        single.update(row, target)
+    for first in range(0, len(s), 45):
+        pieces.update(s[first : first + 45], z[first : first + 45])
+    bulk.update(s, z)
+    for rls in (single, pieces, bulk):
+        assert_allclose(rls.weights, ridge(s, z, 10), atol=1e-11)
+        assert_allclose(rls.covariance @ (s.T @ s + np.eye(size) / 10), np.eye(size), atol=1e-10)
+
+
+def test_rls_with_forgetting_follows_equation_7():
+    rng, rls = np.random.default_rng(0), RLS(9, covariance=1e4, forgetting=0.97)
+    s, z, theta, p = rng.normal(size=(900, 9)), rng.normal(size=900), np.zeros(9), 1e4 * np.eye(9)
+    for row, target in zip(s, z, strict=True):
+        theta, p = equation_7(theta, (p + p.T) / 2, row, target, 0.97)
+    rls.update(s, z)
+    assert_allclose(rls.weights, theta, atol=1e-9)
+    assert_allclose(rls.covariance, p, atol=1e-9)
+
+
+def test_rls_stays_definite_on_nearly_dependent_features():
+    rng, rls = np.random.default_rng(1), RLS(6)
+    s = rng.normal(size=(300_000, 6))
+    s[:, 5] = s[:, 0] + 1e-7 * s[:, 5]
+    z = s @ np.arange(6.0) + 0.01 * rng.normal(size=len(s))
+    rls.update(s, z)
+    assert_array_equal(rls.covariance, rls.covariance.T)
+    assert np.linalg.eigvalsh(rls.covariance)[0] > 0
+    assert_allclose(rls.weights, ridge(s, z, 1e6), atol=1e-6)
+
+
+def test_a_copy_of_rls_goes_on_alike_and_apart():
+    rng, rls = np.random.default_rng(2), RLS(4, forgetting=0.9)
+    rls.update(rng.normal(size=(20, 4)), rng.normal(size=20))
+    twin, before = copy.deepcopy(rls), rls.weights
+    twin.update([1, 2, 3, 4], 5)
+    assert_array_equal(rls.weights, before)
+    rls.update([1, 2, 3, 4], 5)
+    assert_array_equal(rls.weights, twin.weights)
+
+
+@given(st.integers(1, 3), st.integers(1, 3), st.integers(0, 10**6))
+def test_the_sweep_is_equation_9(n, m, seed):
+    rng = np.random.default_rng(seed)
+    phi, psi = PolynomialBasis(n + m, (2, 3, 4)).exponents, PolynomialBasis(n, (1, 3)).exponents
+    points, theta = rng.uniform(-0.5, 0.5, (20, n)), rng.normal(size=len(phi))
+    omega = 0.1 * rng.normal(size=(m, len(psi))) * (seed % 2)  # u = 0 is the paper's erratum
+    swept = Sweep(phi, psi, points, [-9.0] * m, [9.0] * m)(theta, omega, 0.05)
+    assert_allclose(swept, equation_9(theta, omega, points, phi, psi, 0.05), atol=1e-12)
+
+
+@pytest.mark.parametrize("reset", [True, False])
+def test_the_classic_agent_is_algorithm_1(reset):
+    agent, plant = rlspi.paper.experiment(0, reset_covariance=reset, covariance=1e4)
+    phi, psi = PolynomialBasis(3, (2, 4, 6)).exponents, PolynomialBasis(2, (1, 3, 5)).exponents
+    grid = [(a, b) for a in np.linspace(-0.1, 0.1, 11) for b in np.linspace(-0.1, 0.1, 11)]
+    theta, p, omega = np.zeros(49), 1e4 * np.eye(49), np.array([[-0.3, -0.3] + [0.0] * 10])
+    x = np.array([-0.2, 0.2])
+    for t in range(1, 651):
+        u = agent.act(x)
+        reward, after = plant.reward(x, u), plant.step(x, u)
+        agent.observe(x, u, reward, after)
+        then = np.r_[after, omega @ monomials(after, psi)]
+        theta, p = equation_7(theta, p, monomials(np.r_[x, u], phi) - monomials(then, phi), reward)
+        if t % 200 == 0:
+            omega = equation_9(theta, omega, grid, phi, psi, 0.1)
+            p = 1e4 * np.eye(49) if reset else p
+        x = after
+    assert_allclose(agent.policy(grid), monomials(grid, psi) @ omega.T, atol=1e-9)
+    assert_allclose(agent.q([0.1, 0.2], 0.1), monomials([0.1, 0.2, 0.1], phi) @ theta, 1e-8)
+
+
+def test_the_statistics_are_the_gram_matrix():
+    rng = np.random.default_rng(3)
+    agent = rlspi.RLSPI(rlspi.Task(([-1, -1], [1, 1]), ([-1, -1], [1, 1])), max_degree=4)
+    z, after, rewards = rng.uniform(-1, 1, (77, 4)), rng.uniform(-1, 1, (77, 2)), rng.random(77)
+    agent.fit(z[:, :2], z[:, 2:], rewards, after, improve=False)
+    rows = np.c_[
+        monomials(z, agent._layout.space.exponents), after - z[:, :2], rewards - rewards[0]
+    ]
+    assert_allclose(agent._statistics().sums[agent._layout.where], rows.T @ rows, atol=1e-12)
+
+
+@pytest.mark.parametrize("discount", [1.0, 0.97])
+def test_the_policy_gradient_matches_finite_differences(discount):
+    plant = rlspi.plants.non_affine()
+    task = rlspi.Task(plant.task.state_bounds, (-0.9, 0.9), plant.task.equilibrium, discount)
+    agent = rlspi.RLSPI(task, 0, improve_every=None)
+    agent.learn(plant, 500, improve=False)
+    fitted = prediction.fit(task, agent._layout, agent._statistics())
+    problem = regulation.Regulation(fitted, np.zeros(3))
+    finder, rng = search.Search(problem), np.random.default_rng(0)
+    weights = finder.linear(problem.linear.gain)
+    weights += 0.02 * rng.normal(size=weights.shape)
+    gradient = finder.evaluate(weights)[1]
+    for step in 1e-7 * rng.normal(size=(4, *weights.shape)):
+        rise = finder.evaluate(weights + step)[0] - finder.evaluate(weights - step)[0]
+        assert_allclose(rise / 2, np.vdot(gradient, step), 1e-4)
