@@ -24,7 +24,7 @@ headers = [str(path) for path in (*Path("_ext").glob("*.h"), *Path("rlspi").rglo
 
 # A compiled plant must round as the same Python code does, so only the vector primitives
 # may fuse a multiplication with an addition.
-flags = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
+flags = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
 extensions = [
     Extension(
         f"rlspi._ext.{source.stem}",

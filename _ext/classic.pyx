@@ -10,7 +10,7 @@ from libc.math cimport fabs
 from rlspi._ext.arrays cimport copy, is_sound, new_vector
 from rlspi._ext.information cimport Information
 from rlspi._ext.law cimport PolynomialLaw
-from rlspi._ext.learner cimport Learner, uniform
+from rlspi._ext.learner cimport GREEDY, Learner, uniform
 from rlspi._ext.poly cimport Polynomials
 from rlspi._ext.rls cimport Recursion
 from rlspi._ext.simd cimport LANES, clip
@@ -24,12 +24,15 @@ cdef enum:
     UNTRIED, SOUND, POSITIVE_VALUE, CONVEX, OVERFLOW, SATURATED, RAN_AWAY
     # Evaluations in a row that may be unsound before that counts as divergence.
     PATIENCE = 20
+    # An improvement waits for this many exploring actions: without them, Q's dependence on the
+    # action is unknown, and a long run would drift until it diverged.
+    EXPLORED_ENOUGH = 10
 
 FINDINGS = ("untried", "sound", "positive", "convex", "overflow", "saturated", "runaway")
 
 
 cdef struct Progress:
-    double probability, finding, strikes, runaways
+    double probability, finding, strikes, runaways, explored
 
 
 cdef class ClassicLearner(Learner):
@@ -56,10 +59,10 @@ cdef class ClassicLearner(Learner):
         self.sweeps, self.resets_covariance = sweeps, resets_covariance
         if resets_covariance and rls.forgetting == 1:
             self.information = Information(rls.size, rls.factors.cap)
-        self.progress = <Progress *>self.arena.floats([probability, UNTRIED, 0, 0], "progress")
+        self.progress = <Progress *>self.arena.floats([probability, UNTRIED, 0, 0, 0], "progress")
         self.previous = self.arena.zeros(self.policy.polynomials.terms)
         scratch = max(phi.scratch_size, self.policy.polynomials.scratch_size)
-        self.work = self.arena.zeros((phi.inputs + 2 * phi.outputs + 1 + scratch) * LANES)
+        self.work = self.arena.zeros((phi.inputs + phi.outputs + 1 + 2 * scratch) * LANES)
 
     def buffers(self):
         omega = self.policy.polynomials.coefficients
@@ -75,19 +78,23 @@ cdef class ClassicLearner(Learner):
         if self.progress.probability > 1e-18:
             self.progress.probability *= self.decay
 
+    cdef bint admit(self, double *sample, int choice) noexcept nogil:
+        self.progress.explored += choice != GREEDY
+        return Learner.admit(self, sample, choice)
+
     cdef void flush(self) noexcept nogil:
         self.evaluate()
         self.pending = 0
 
     cdef void evaluate(self) noexcept nogil:
         """Line 5, for the samples that wait."""
-        cdef Py_ssize_t n = self.states, m = self.actions, size = self.phi.outputs, i, lane
+        cdef Py_ssize_t n = self.states, m = self.actions, size = self.phi.outputs, i, lane, row
         cdef const double *rewards = self.block + (2 * n + m) * LANES
         cdef double *after = self.work
         cdef double *u = after + n * LANES
         cdef double *s = u + m * LANES
         cdef double *then = s + (size + 1) * LANES
-        cdef double *table = then + size * LANES
+        cdef double *table = then + self.phi.scratch_size * LANES
         cdef double keep[LANES]
         if self.pending == 0:
             return
@@ -96,13 +103,14 @@ cdef class ClassicLearner(Learner):
         for i in range(m):
             for lane in range(i * LANES, (i + 1) * LANES):
                 u[lane] = clip(u[lane], self.sweep.low[i], self.sweep.high[i])
-        self.phi.block(after, then, LANES, table)
-        self.phi.block(self.block, s, LANES, table)
+        self.phi.fill(after, then)
+        self.phi.fill(self.block, table)
         for lane in range(LANES):
             keep[lane] = self.discount * (1 - rewards[LANES + lane])
         for i in range(size):
+            row = self.phi.plan.index[i] * LANES
             for lane in range(LANES):
-                s[i * LANES + lane] -= keep[lane] * then[i * LANES + lane]
+                s[i * LANES + lane] = table[row + lane] - keep[lane] * then[row + lane]
         copy(s + size * LANES, rewards, LANES)
         if self.information is not None:
             self.information.add(s, self.pending)
@@ -115,6 +123,10 @@ cdef class ClassicLearner(Learner):
 
     cdef int on_schedule(self) noexcept nogil:
         self.due = self.steps + self.period
+        if self.progress.explored < min(<double>EXPLORED_ENOUGH, self.period / 4.0) and (
+            self.runaways == self.progress.runaways
+        ):
+            return 0
         return DUE if self.improve() else 0
 
     cdef bint improve(self) noexcept nogil:
@@ -150,6 +162,7 @@ cdef class ClassicLearner(Learner):
         elif self.runaways > self.progress.runaways:
             finding = RAN_AWAY
         self.progress.finding, self.progress.runaways = finding, self.runaways
+        self.progress.explored = 0
         self.progress.strikes = 0 if finding == SOUND else self.progress.strikes + 1
         if self.resets_covariance and self.information is None:
             self.rls.reset_covariance()

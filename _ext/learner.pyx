@@ -34,7 +34,6 @@ cdef enum:
 # How far an actuator may round an action, as a share of its range.
 cdef double ROUNDING = 0.01
 
-MAX_VARIABLES = MOST_VARIABLES
 NEVER = INT64_MAX
 COUNTERS = (
     "steps", "due", "age", "runaways", "blow_ups", "pending", "fallback_active", "acted", "adaptive"

@@ -157,8 +157,8 @@ cdef class Loop:
 
 
 def replay(
-    Learner learner, const double[:, ::1] x, const double[:, ::1] u, const double[::1] rewards,
-    const double[:, ::1] x_next, const unsigned char[::1] terminated, bint heed_schedule,
+    Learner learner, bint heed_schedule, const double[:, ::1] x, const double[:, ::1] u,
+    const double[::1] rewards, const double[:, ::1] x_next, const unsigned char[::1] terminated,
 ):
     """Observe the rows in order. Stop early, and return True, if the schedule is to be met."""
     cdef Py_ssize_t row

@@ -117,7 +117,8 @@ cdef class Rollouts:
         for i in range(n):
             for j in range(n):
                 for k in range(LANES):
-                    self.slope[i * LANES + k] += 2 * weight * self.value[i * n + j] * z[j * LANES + k]
+                    x = 2 * weight * self.value[i * n + j]
+                    self.slope[i * LANES + k] += x * z[j * LANES + k]
             for k in range(LANES):
                 cost[k] += 0.5 * self.slope[i * LANES + k] * z[i * LANES + k]
         copy(self.cost, cost, LANES)
@@ -240,7 +241,9 @@ cdef class Evaluation(Rollouts):
                 self.breathe(&work, 4 * steps * (self.jacobian.terms + self.law.polynomials.terms))
         return objective, np.asarray(gradient), np.asarray(points)
 
-    cdef void backward(self, Py_ssize_t steps, const double *share, double *gradient) noexcept nogil:
+    cdef void backward(
+        self, Py_ssize_t steps, const double *share, double *gradient
+    ) noexcept nogil:
         cdef Py_ssize_t n = self.n, d = self.variables, t, i, j, k
         cdef double *later = self.slope
         cdef double *q = self.q
@@ -250,6 +253,7 @@ cdef class Evaluation(Rollouts):
         cdef double *table = self.scratch + 2 * n * LANES
         cdef double weight, low, high, slope
         cdef double total[LANES]
+        cdef const int *start = self.jacobian.plan.start
         for t in range(steps - 1, -1, -1):
             z = self.path + t * d * LANES
             weight = self.discount ** <double>t if self.discount < 1 else 1
@@ -261,7 +265,7 @@ cdef class Evaluation(Rollouts):
                 for k in range(LANES):
                     total[k] = 0
                 for i in range(n + 1):
-                    if self.jacobian.plan.start[i * d + j] < self.jacobian.plan.start[i * d + j + 1]:
+                    if start[i * d + j] < start[i * d + j + 1]:
                         for k in range(LANES):
                             total[k] += later[i * LANES + k] * rows[(i * d + j) * LANES + k]
                 for k in range(LANES):

@@ -78,25 +78,31 @@ typedef double V __attribute__((vector_size(8 * WIDTH), aligned(8), may_alias));
 #endif
 #define ROW (LANES / WIDTH)
 
-INLINE double NAME(total)(V v) {
 #if WIDTH == 1
-    return v;
-#elif WIDTH == 2
-    return v[0] + v[1];
+INLINE double NAME(total)(V v) { return v; }
 #else
+INLINE vector_2 NAME(fold)(V v) {
     union { V whole; vector_2 part[WIDTH / 2]; } split = {v};
     vector_2 sum = split.part[0];
     for (int i = 1; i < WIDTH / 2; i++) sum += split.part[i];
-    return sum[0] + sum[1];
+    return sum;
+}
+INLINE double NAME(total)(V v) { return NAME(fold)(v)[0] + NAME(fold)(v)[1]; }
 #endif
+
+INLINE V NAME(dot)(const V *a, const double *table, ptrdiff_t index) {
+    const V *row = (const V *)table + index * ROW;
+    V sum = a[0] * row[0];
+    for (int v = 1; v < ROW; v++) sum += a[v] * row[v];
+    return sum;
 }
 
 /* `products` and then `combine`, for a single sample. */
 TARGET static void NAME(one)(const Plan *p, double *table, const double *weight, double *out) {
-    for (int i = p->first; i < p->size; i++) table[i] = table[p->left[i]] * table[p->right[i]];
-    for (int r = 0; r < p->outputs; r++) {
+    for (ptrdiff_t i = p->first; i < p->size; i++) table[i] = table[p->left[i]] * table[p->right[i]];
+    for (ptrdiff_t r = 0; r < p->outputs; r++) {
         double sum = 0;
-        for (int k = p->start[r]; k < p->start[r + 1]; k++) sum += weight[k] * table[p->index[k]];
+        for (ptrdiff_t k = p->start[r]; k < p->start[r + 1]; k++) sum += weight[k] * table[p->index[k]];
         out[r] = sum;
     }
 }
@@ -104,8 +110,9 @@ TARGET static void NAME(one)(const Plan *p, double *table, const double *weight,
 /* Fill a block of monomials: each row is the product of two earlier ones. */
 TARGET static void NAME(products)(const Plan *p, double *table) {
     V *rows = (V *)table;
-    for (int i = p->first; i < p->size; i++) {
-        const V *a = rows + p->left[i] * ROW, *b = rows + p->right[i] * ROW;
+    const int *left = p->left, *right = p->right;
+    for (ptrdiff_t i = p->first, size = p->size; i < size; i++) {
+        const V *a = rows + (ptrdiff_t)left[i] * ROW, *b = rows + (ptrdiff_t)right[i] * ROW;
         for (int v = 0; v < ROW; v++) rows[i * ROW + v] = a[v] * b[v];
     }
 }
@@ -113,11 +120,11 @@ TARGET static void NAME(products)(const Plan *p, double *table) {
 /* out[r] = sum over k of weight[k] * table[index[k]]; rows of `out` are `stride` apart. */
 TARGET static void NAME(combine)(const Plan *p, const double *table, const double *weight,
                                  double *out, ptrdiff_t stride) {
-    for (int r = 0; r < p->outputs; r++) {
+    for (ptrdiff_t r = 0; r < p->outputs; r++) {
         V sum[ROW];
         for (int v = 0; v < ROW; v++) sum[v] = (V){0};
-        for (int k = p->start[r]; k < p->start[r + 1]; k++) {
-            const V *row = (const V *)table + p->index[k] * ROW;
+        for (ptrdiff_t k = p->start[r]; k < p->start[r + 1]; k++) {
+            const V *row = (const V *)table + (ptrdiff_t)p->index[k] * ROW;
             for (int v = 0; v < ROW; v++) sum[v] += weight[k] * row[v];
         }
         for (int v = 0; v < ROW; v++) ((V *)(out + r * stride))[v] = sum[v];
@@ -127,28 +134,33 @@ TARGET static void NAME(combine)(const Plan *p, const double *table, const doubl
 /* out[k] += sum over lanes of scale * left[r] * table[index[k]]: the transpose of `combine`. */
 TARGET static void NAME(dots)(const Plan *p, const double *table, const double *left,
                               const double *scale, double *out) {
-    for (int r = 0; r < p->outputs; r++) {
+    for (ptrdiff_t r = 0; r < p->outputs; r++) {
         V a[ROW];
         for (int v = 0; v < ROW; v++) a[v] = ((const V *)left)[r * ROW + v] * ((const V *)scale)[v];
-        for (int k = p->start[r], end = p->start[r + 1]; k < end; k++) {
-            const V *row = (const V *)table + p->index[k] * ROW;
-            V even = a[0] * row[0], odd = a[1] * row[1];
-            for (int v = 2; v < ROW; v += 2) even += a[v] * row[v], odd += a[v + 1] * row[v + 1];
-            out[k] += NAME(total)(even + odd);
+        const int *index = p->index;
+        ptrdiff_t k = p->start[r], end = p->start[r + 1];
+#if WIDTH > 1
+        /* Two at a time share most of the work of summing across a vector. */
+        for (; k + 2 <= end; k += 2) {
+            vector_2 one = NAME(fold)(NAME(dot)(a, table, index[k]));
+            vector_2 two = NAME(fold)(NAME(dot)(a, table, index[k + 1]));
+            *(vector_2 *)(out + k) += (vector_2){one[0], two[0]} + (vector_2){one[1], two[1]};
         }
+#endif
+        for (; k < end; k++) out[k] += NAME(total)(NAME(dot)(a, table, index[k]));
     }
 }
 
 /* One pass over `count` columns of U from column j: apply the present sample's update, and
  * form f = U's and the running sums alpha for the sample `next`. */
-INLINE void NAME(panel)(const Factors *p, int j, int count, V *gain, const V *next, int update,
+INLINE void NAME(panel)(const Factors *p, ptrdiff_t j, int count, V *gain, const V *next, int update,
                         int project, double *alpha) {
     V *u = (V *)(p->upper + (ptrdiff_t)j * p->stride), sum[4] = {0};
     double *f = p->work, *v = f + p->stride, *step = v + p->stride, *alphas = step + p->stride;
     double vs[4], steps[4];
     ptrdiff_t stride = p->stride / WIDTH;
     for (int c = 0; c < count; c++) vs[c] = v[j + c], steps[c] = step[j + c];
-    for (int i = 0; i * WIDTH < j + count; i++) {
+    for (ptrdiff_t i = 0; i * WIDTH < j + count; i++) {
         V k = update ? gain[i] : (V){0}, s = project ? next[i] : (V){0};
         for (int c = 0; c < count; c++) {
             V old = u[c * stride + i], now = old;
@@ -163,7 +175,7 @@ INLINE void NAME(panel)(const Factors *p, int j, int count, V *gain, const V *ne
     }
 }
 
-INLINE void NAME(panels)(const Factors *factors, int from, int to, double *gain,
+INLINE void NAME(panels)(const Factors *factors, ptrdiff_t from, ptrdiff_t to, double *gain,
                          const double *next, int update, int project, double alpha) {
     const Factors p = *factors;
     p.work[3 * p.stride + from] = alpha;
@@ -180,21 +192,21 @@ TARGET static void NAME(bierman)(const Factors *p, int count, double forgetting)
     const double growth = 1 / forgetting, cap = p->cap;
     double *f = p->work, *v = f + stride, *step = v + stride, *alphas = step + stride;
     double *d = p->diagonal;
-    for (int t = 0; t < count; t++) p->alpha[t] = forgetting;
-    for (int from = 0; from < p->columns; from += p->span) {
+    for (ptrdiff_t t = 0; t < count; t++) p->alpha[t] = forgetting;
+    for (ptrdiff_t from = 0; from < p->columns; from += p->span) {
         int to = from + p->span < p->columns ? from + p->span : p->columns;
         NAME(panels)(p, from, to, 0, p->samples, 0, 1, p->alpha[0]);
-        for (int t = 0; t < count; t++) {
+        for (ptrdiff_t t = 0; t < count; t++) {
             double *gain = p->gains + (p->span < p->columns ? t * stride : 0);
             p->alpha[t] = alphas[to];
-            for (int j = from; j < to; j += WIDTH) {
+            for (ptrdiff_t j = from; j < to; j += WIDTH) {
                 V *dj = (V *)(d + j), fj = *(V *)(f + j), before = *(V *)(alphas + j);
                 V vj = *(V *)(v + j) = *dj * fj;
                 *(V *)(step + j) = fj / before;
                 *dj *= growth * before / (before + vj * fj);
                 *(V *)(gain + j) = (V){0};
             }
-            for (int j = from; growth > 1 && j < to; j++) d[j] = d[j] < cap ? d[j] : cap;
+            for (ptrdiff_t j = from; growth > 1 && j < to; j++) d[j] = d[j] < cap ? d[j] : cap;
             if (t + 1 < count)
                 NAME(panels)(p, from, to, gain, p->samples + (t + 1) * stride, 1, 1, p->alpha[t + 1]);
             else

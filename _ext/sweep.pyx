@@ -16,13 +16,14 @@ from rlspi._ext.simd cimport clip
 
 import numpy as np
 
-from rlspi._monomials import differentiate
+from rlspi._monomials import differentiate, keys
 
 
 cdef class Sweep:
     def __init__(self, q_exponents, policy_exponents, points, low, high):
         states, actions = points.shape[1], len(low)
-        powers, group = np.unique(q_exponents[:, states:], axis=0, return_inverse=True)
+        _, first, group = np.unique(keys(q_exponents[:, states:]), True, True)
+        powers = q_exponents[first, states:]
         psi = Polynomials.features(policy_exponents)(points)
         self.points, self.policy_features = psi.shape
         self.features, self.groups, self.actions = len(q_exponents), len(powers), actions
@@ -41,7 +42,8 @@ cdef class Sweep:
         self.arena = Arena()
         self.group, self.term_group = self.arena.ints(group.ravel()), self.arena.ints(term_group)
         state_parts = Polynomials.features(q_exponents[:, :states])(points)
-        self.state_parts, self.policy_basis = self.arena.floats(state_parts.T), self.arena.floats(psi)
+        self.state_parts = self.arena.floats(state_parts.T)
+        self.policy_basis = self.arena.floats(psi)
         self.low, self.high = self.arena.floats(low), self.arena.floats(high)
         self.collapsed = self.arena.zeros(<Py_ssize_t>self.groups * self.points)
         self.coefficients = self.arena.zeros(len(output))
@@ -77,9 +79,8 @@ cdef class Sweep:
                     total += omega[j * size + k] * psi[k]
                 wanted[j], u[j] = total, clip(total, self.low[j], self.high[j])
             for k in range(self.in_actions.terms):
-                self.coefficients[k] = (
-                    self.in_actions.weights[k] * self.collapsed[self.term_group[k] * self.points + s]
-                )
+                total = self.collapsed[self.term_group[k] * self.points + s]
+                self.coefficients[k] = self.in_actions.weights[k] * total
             self.in_actions.weighted(u, self.coefficients, q, q + 2 * m + 1)
             self.highest_value = max(self.highest_value, q[0])
             self.lowest_value = min(self.lowest_value, q[0])

@@ -1,5 +1,6 @@
 """Side-by-side timing. Each run prints its table, and `--table FILE` writes it as Markdown."""
 
+import os
 import platform
 import re
 import timeit
@@ -71,7 +72,8 @@ def hardware():
     fields = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", info, re.MULTILINE))
     name = fields.get("model name", platform.processor())
     family = f" (family {fields['cpu family']})" if "cpu family" in fields else ""
-    return f"{name}{family}, {info.count('processor') or '?'} cores, {simd.level}, Python {platform.python_version()}"
+    cores, python = os.cpu_count(), platform.python_version()
+    return f"{name}{family}, {cores} cores, {simd.level}, Python {python}"
 
 
 def markdown(header, rows):

@@ -28,6 +28,7 @@ from rlspi._validation import (
     as_vector,
     check_finite,
 )
+from rlspi.errors import LearningError
 from rlspi.plant import Plant
 from rlspi.policy import Policy, as_policy
 from rlspi.results import History, Verdict
@@ -40,8 +41,6 @@ class Agent:
     """The interface of `RLSPI` and `ClassicRLSPI`."""
 
     _core: Learner
-    # The size of the noise that nobody chose, as a share of the actions' half-widths.
-    _usual_exploration: float
 
     def __init__(
         self,
@@ -113,11 +112,11 @@ class Agent:
     @exploration.setter
     def exploration(self, size: ArrayLike | None) -> None:
         m = self._task.n_actions
-        usual = self._usual_exploration * self._task._half_width[-m:]
+        usual = self._usual_exploration() * self._task._half_width[-m:]
         given = usual if size is None else as_floats(size, "exploration")
         given = as_vector(np.full(m, given) if given.ndim == 0 else given, m, "exploration")
         if check_finite(given, "exploration").min() < 0:
-            raise ValueError(f"exploration must not be negative, got {size}")
+            raise ValueError(f"exploration must not be negative, got {size!r}")
         self._core.buffers()["exploration"][:], self._core.adaptive = given, size is None
 
     @property
@@ -229,7 +228,9 @@ class Agent:
             try:
                 for batch in batches:
                     self._replay(batch)
-            except (ValueError, TypeError, OSError):
+            except LearningError:
+                raise
+            except Exception:
                 self._core.set_state(*before)
                 raise
             if improve:
@@ -240,7 +241,8 @@ class Agent:
 
         def advance(most: int) -> int:
             done = core.steps - first
-            if replay(core, *(array[done : done + most] for array in batch), self._improves_in_fit):
+            part: list[Any] = [array[done : done + most] for array in batch]
+            if replay(core, self._improves_in_fit, *part):
                 self._on_schedule()
             return core.steps - first - done
 
@@ -269,6 +271,10 @@ class Agent:
         save_agent(self, path)
 
     _improves_in_fit: bool
+
+    def _usual_exploration(self) -> float:
+        """The size of the noise that nobody chose, as a share of the actions' half-widths."""
+        return 0.2
 
     def _q(self, z: Array) -> Array:
         raise NotImplementedError

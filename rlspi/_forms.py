@@ -73,7 +73,8 @@ class PolynomialForm(Form):
     def slope(self) -> Array:
         """The weights of the linear terms, of shape (actions, states)."""
         linear = self.exponents.sum(1) == 1
-        return self.weights[:, linear] @ self.exponents[linear]
+        slope: Array = self.weights[:, linear] @ self.exponents[linear]
+        return slope
 
     def kernel(self, bounds: Any, keep_zeros: bool = False) -> PolynomialLaw:
         n = self.exponents.shape[1]

@@ -73,8 +73,9 @@ class Space:
 
     def hessian(self, polynomials: Array) -> Array:
         """The second derivatives at the origin, of shape (..., variables, variables)."""
-        source, power = (table[:, 1 : 1 + self.variables] for table in self._raised)
-        result: Array = polynomials[..., source] * power
+        source, power = self._raised
+        linear = slice(1, 1 + self.variables)
+        result: Array = polynomials[..., source[:, linear]] * power[:, linear]
         return result
 
     def shift(self, polynomials: Array, origin: Array) -> Array:

@@ -76,7 +76,6 @@ class ClassicRLSPI(Agent):
     """
 
     _core: ClassicLearner
-    _usual_exploration = 0.2
     _improves_in_fit = True
 
     def __init__(

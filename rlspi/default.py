@@ -42,7 +42,8 @@ class RLSPI(Agent):
             `u = u_eq - K (x - x_eq)`, a `Policy`, or a function of the state alone. The check
             calls it on predicted states too. By default there is no control.
         exploration: The largest noise on each action, in its own units; 0 for none. By default
-            it is 0.4 of the action's range, and less while that makes the plant blow up.
+            it is 0.4 of the action's range, 0.2 once a policy has passed, and less while it makes
+            the plant blow up.
         safe_bounds: `(low, high)` of the state. Outside them exploration stops, `initial_policy`
             acts (the learned policy if there is none), and `fallback_active` is set.
         forgetting: In (0, 1]. Below 1, the memory is about `1 / (1 - forgetting)` samples.
@@ -55,7 +56,6 @@ class RLSPI(Agent):
     """
 
     _core: MomentLearner
-    _usual_exploration = 0.8
     _improves_in_fit = False
 
     def __init__(
@@ -143,9 +143,15 @@ class RLSPI(Agent):
         with self._driven():
             self._core.replace(**vars(self._statistics().plus(theirs, self._layout.where)))
 
+    def _usual_exploration(self) -> float:
+        # Once there is a policy, samples near its own actions are worth the most.
+        return 0.8 if self._policy is self._initial else 0.4
+
     def _adopt(self, policy: Policy) -> None:
         self._install(policy._kernel)
         self._policy = policy
+        if self._core.adaptive:
+            self.exploration = None
 
     def _statistics(self) -> Statistics:
         return Statistics(**self._core.snapshot())

@@ -47,7 +47,8 @@ def cost(policy: Policy) -> float:
 
 def _trial(control: Any, observe: Any = None) -> tuple[Array, float]:
     """The rows (x, u) of one trial, and its cost."""
-    spring, x, rows, total = plants.mass_spring(), np.array(START), [], 0.0
+    spring, x, total = plants.mass_spring(), np.array(START), 0.0
+    rows: list[list[float]] = []
     for _ in range(TRIAL_LENGTH):
         if np.abs(x).max() > 1e6:
             return np.array(rows), np.inf

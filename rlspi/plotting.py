@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rlspi.paper import Record
 
 
-def _panels(count: int) -> tuple[Any, Any]:
+def _panels(count: int) -> Any:
     pyplot = require("matplotlib.pyplot", "plot")
     return pyplot.subplots(1, count, figsize=(4.3 * count, 3.5), layout="constrained")
 
@@ -30,13 +30,17 @@ def learning_curve(history: History, ax: Any = None) -> Any:
         lengths = np.add.reduceat(widths, firsts)
         means = np.add.reduceat(history.rewards * widths, firsts) / lengths
         ax.stairs(means, np.r_[0, lengths.cumsum()], baseline=None, linewidth=1.5)
-    for passed, style, label in ((True, "C2", "policy passed"), (False, "C3", "not passed")):
-        steps = [verdict.steps for verdict in history.verdicts if verdict.passed == passed]
-        if steps:
-            where = ax.get_xaxis_transform()
-            ax.plot(steps, [0.03] * len(steps), f"^{style}", transform=where, label=label)
-            ax.legend(loc="center right")
-    ax.set(title="Learning, with exploration", xlabel="step", ylabel="mean reward a step")
+    passed = [verdict for verdict in history.verdicts if verdict.cost is not None]
+    refused = [verdict.steps for verdict in history.verdicts if not verdict.passed]
+    ax.plot(refused, [0.03] * len(refused), "xC3", transform=ax.get_xaxis_transform())
+    if passed:
+        costs, right = [verdict.cost for verdict in passed], ax.twinx()
+        right.plot([verdict.steps for verdict in passed], costs, "o-C2", drawstyle="steps-post")
+        right.update_datalim([(0, 0), (0, 1.3 * np.max(np.array(costs, float)))])
+        right.autoscale_view()
+        right.set_ylabel("predicted cost of the policy", color="C2")
+    ax.set(title="Learning", xlabel="step")
+    ax.set_ylabel("mean reward a step, exploring", color="C0")
     return ax
 
 

@@ -82,6 +82,11 @@ class Problem:
         """Mean cost from the 16 fixed starts; `policy` maps (16, n) states to (16, m) actions."""
         return float(self._rollout(lambda _, x: policy(x))[2].mean())
 
+    def holds(self, policy: Policy) -> bool:
+        """Whether every start ends near the equilibrium."""
+        ends = self._rollout(lambda _, x: policy(x))[0][-1]
+        return bool((np.abs(ends - self.x_eq) < 0.05 * self.x_span).all())
+
     def lqr(self, action_price: float = 1.0) -> Policy:
         """The LQR of the exact linearisation: what a user who had the model would try first."""
         a, b = self._jacobians(self.x_eq, self.u_eq)
@@ -91,18 +96,14 @@ class Problem:
         return lambda x: self.u_eq - (x - self.x_eq) @ gain.T
 
     def optimum(self) -> float:
-        """Mean locally optimal cost from the same starts, by iLQR begun at the best of three LQRs."""
+        """Mean locally optimal cost from the same starts, by iLQR from the best of three LQRs."""
         lqr = min(map(self.lqr, (1.0, 0.1, 0.01)), key=self.score)
         xs, us, costs = self._rollout(lambda _, x: lqr(x))
         for _ in range(60):
             shifts, gains = self._backward_pass(xs, us)
             x0, u0, before = xs.copy(), us.copy(), costs.sum()
             for size in (1.0, 0.5, 0.1):
-                x1, u1, c1 = self._rollout(
-                    lambda t, x: (
-                        u0[t] + size * shifts[t] + (gains[t] @ (x - x0[t])[..., None])[..., 0]
-                    )
-                )
+                x1, u1, c1 = self._follow(x0, u0 + size * np.array(shifts), gains)
                 better = c1 < costs
                 xs[:, better], us[:, better], costs[better] = (
                     x1[:, better],
@@ -112,6 +113,9 @@ class Problem:
             if before - costs.sum() < 1e-7 * before:
                 break
         return float(costs.mean())
+
+    def _follow(self, xs, us, gains):
+        return self._rollout(lambda t, x: us[t] + (gains[t] @ (x - xs[t])[..., None])[..., 0])
 
     def _rollout(self, control):
         xs, us = [self.starts], []

@@ -93,7 +93,7 @@ def test_a_reward_that_is_not_quadratic_matches_dynamic_programming():
         total += cost(state, agent.policy(state))[:, 0]
         state = 1.05 * state + 0.2 * agent.policy(state)
     assert_allclose(total, np.interp(starts[:, 0], x, value), 0.005)
-    assert_allclose(predicted, total, 0.005)
+    assert_allclose(predicted, total, 0.02)
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,8 @@ def test_a_runaway_ends_the_trial_and_poisons_nothing(make):
 @pytest.mark.parametrize("kind", [RLSPI, ClassicRLSPI])
 def test_a_time_limit_is_not_termination(kind, length):
     task = Task((-1, 1), (-0.5, 0.5), (0, 0))
-    agent = kind(task, 0, trial_length=length, improve_every=None)
+    no_ridge = {"covariance": 1e12} if kind is ClassicRLSPI else {}
+    agent = kind(task, 0, trial_length=length, improve_every=None, **no_ridge)
     agent.learn(Plant(task, lambda x, u: 0.9 * x + u, lambda x, u: -x @ x), 2000, improve=False)
     assert agent.q(1, 0) == pytest.approx(-5.263158, abs=1e-5)
 

@@ -12,7 +12,6 @@ from rlspi._ext.law import Law
 from rlspi._ext.poly import Polynomials
 from rlspi._forms import Form, GreedyForm
 from rlspi._improve.outcome import Choice, Refusal, show
-from rlspi._improve.prediction import Prediction
 from rlspi._improve.world import Runs, World
 from rlspi._validation import Array
 
@@ -118,7 +117,7 @@ def _beats(world: World, runs: Runs, rival: Array) -> bool:
 def _confirm(world: World, law: Law, starts: Array, runs: Runs, idle: Array) -> None:
     """Refuse a policy that fails on other predictions which fit the data nearly as well."""
     prediction, gain = world.prediction, (idle - runs.costs).mean()
-    errors = ERRORS * _errors(prediction, DRAWS // 2)
+    errors = ERRORS * prediction.errors(DRAWS // 2)
     for error in (*errors, *-errors):
         kernel = Polynomials.of(prediction.space.exponents, prediction.weights + error)
         model = Model(kernel, world.limits, world.exits, world.discount)
@@ -131,13 +130,3 @@ def _confirm(world: World, law: Law, starts: Array, runs: Runs, idle: Array) -> 
                 "does far worse on other predictions that fit the data as well. Gather more, "
                 "with trials that start all over the bounds.",
             )
-
-
-def _errors(prediction: Prediction, count: int) -> Array:
-    """Draws of the error in the weights that predict the states."""
-    rng, errors = np.random.default_rng(0), np.zeros((count, *prediction.weights.shape))
-    for row, terms in enumerate(prediction.terms[:-1]):
-        values, vectors = np.linalg.eigh(prediction.covariance(row))
-        noise = rng.standard_normal((count, len(terms))) * np.sqrt(np.abs(values))
-        errors[:, row, terms] = noise @ vectors.T
-    return errors

@@ -48,14 +48,19 @@ class Check:
         return Rescaled(form.law(self.problem.task), self.problem.centre, self.problem.scale)
 
     def run(
-        self, form: Form, starts: Array, horizon: int, weights: Array | None = None
+        self,
+        form: Form,
+        starts: Array,
+        horizon: int,
+        weights: Array | None = None,
+        radius: float = RADIUS,
     ) -> tuple[Array, Array]:
         problem = self.problem
         kernel = (
             problem.kernel if weights is None else Polynomials.of(problem.space.exponents, weights)
         )
         rollouts = Rollouts(kernel, problem.linear.value, problem.discount, *problem.trusted)
-        return rollouts.run(self.law(form), starts, horizon, RADIUS)
+        return rollouts.run(self.law(form), starts, horizon, radius)
 
     def _closed_loop(self, form: Form, slope: Array) -> Array:
         problem, n = self.problem, self.problem.n
@@ -90,30 +95,29 @@ class Check:
     def confirm(self, form: Form, score: Score, idle: Form) -> None:
         """Refuse a policy that fails on other predictions which fit the data nearly as well."""
         problem, prediction, n = self.problem, self.problem.prediction, self.problem.n
-        rng = np.random.default_rng(0)
-        errors = np.zeros((DRAWS // 2, n + 1, problem.space.size))
-        for row, terms in enumerate(prediction.terms[:n]):
-            values, vectors = np.linalg.eigh(prediction.covariance(row))
-            noise = rng.standard_normal((DRAWS // 2, len(terms))) * np.sqrt(np.abs(values))
-            errors[:, row, terms] = ERRORS * noise @ vectors.T
-        errors = np.concatenate([errors, -errors, [prediction.plainer - prediction.weights]])
+        if prediction.unexplained < 1e-8:
+            return
+        errors = ERRORS * prediction.errors(DRAWS // 2)
+        errors = np.concatenate([errors, -errors])
         errors = problem.space.shift(errors, problem.point)
         if not problem.is_declared:
-            self._confirm_steady_input(form, errors[:-1, :n, 0])
+            self._confirm_steady_input(form, errors[:, :n, 0])
         errors[..., 0] = 0
         matter = np.abs(errors[:, :n]).sum(2) > 2e-3 * np.abs(problem.weights[:n]).sum(1)
+        plain = problem.space.shift(prediction.plainer, problem.point)[:n, 1 : 1 + n + problem.m]
+        sure = np.abs(np.linalg.eigvals(self._closed_loop(form, plain))).max() < 1 + 1e-3
         for weights in problem.weights + errors[matter.any(1)]:
             other = self.score(form, weights)
-            if other.held < score.held - 0.1 or (
-                other.held >= score.held and self.loses_to(other, idle, 0.02, weights)
-            ):
-                raise Refusal(
-                    "uncertain",
-                    "The data is too scarce or too noisy to be sure of any policy: the best one "
-                    "fails on other predictions that fit the data as well. Gather more, with "
-                    "stronger excitation and across the bounds, or narrow state_bounds.",
-                    other.held,
-                )
+            sure &= other.held >= score.held - 0.1
+            sure &= other.held < score.held or not self.loses_to(other, idle, 0.02, weights)
+        if not sure:
+            raise Refusal(
+                "uncertain",
+                "The data is too scarce or too noisy to be sure of any policy: the best one fails "
+                "on other predictions that fit the data as well. Gather more, with stronger "
+                "excitation and across the bounds, or narrow state_bounds.",
+                score.held,
+            )
 
     def _confirm_steady_input(self, form: Form, drifts: Array) -> None:
         problem, n = self.problem, self.problem.n

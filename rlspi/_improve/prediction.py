@@ -21,7 +21,7 @@ MOST_TERMS = 200
 FEE = 50
 # A fit is good enough once this share of its target's sum of squares is left.
 PRECISION = 1e-9
-NEARLY_ALL = 0.01
+NEARLY_ALL = 0.03
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,15 @@ class Prediction:
         result: Array = self.noise[row] * np.linalg.inv(self.gram[terms[:, None], terms])
         return result
 
+    def errors(self, count: int) -> Array:
+        """Draws of the error in the weights that predict the states."""
+        rng, errors = np.random.default_rng(0), np.zeros((count, *self.weights.shape))
+        for row, terms in enumerate(self.terms[:-1]):
+            values, vectors = np.linalg.eigh(self.covariance(row))
+            noise = rng.standard_normal((count, len(terms))) * np.sqrt(np.abs(values))
+            errors[:, row, terms] = noise @ vectors.T
+        return errors
+
     def states_are_tied(self) -> bool:
         """Whether the states obey an equation of degree 1 or 2, as a cosine and its sine do."""
         own = np.flatnonzero(_of_states(self.space, self.task.n_states) & (self.space.degrees <= 2))
@@ -131,14 +140,10 @@ def fit(
     weights[n] /= -scale
     noise[n] /= scale**2
     unexplained = float((samples * noise / (spreads + 1e-300))[:n].max())
-    plainer, lines = (
-        weights.copy(),
-        np.linalg.lstsq(gram[:linear, :linear], cross[:n, :linear].T)[0],
-    )
-    for row in np.flatnonzero(
-        squares[:n] - (lines.T * cross[:n, :linear]).sum(1) < 2 * samples * noise[:n]
-    ):
-        plainer[row] = np.pad(lines[:, row], (0, space.size - linear))
+    plainer, links = weights.copy(), cross[:n, :linear]
+    lines = np.linalg.lstsq(gram[:linear, :linear], links.T)[0].T
+    hidden = np.flatnonzero(squares[:n] - (lines * links).sum(1) < 2 * samples * noise[:n])
+    plainer[hidden, :linear], plainer[hidden, linear:] = lines[hidden], 0
     return Prediction(
         task, layout, statistics, gram, weights, terms, noise, plainer, unexplained, scale
     )

@@ -38,7 +38,7 @@ class Regulation:
         self.is_declared = task.equilibrium is not None and task.equilibrium[1] is not None
         if self.is_declared:
             # The declared equilibrium is one more fact for the least-squares fit to obey.
-            for row in np.flatnonzero(np.abs(self.drift) > 1e-6):
+            for row in np.flatnonzero(np.abs(self.drift) > 1e-6).tolist():
                 link = prediction.covariance(row)[0]
                 if link[0] > 0:
                     weights[row, prediction.terms[row]] -= self.drift[row] * link / link[0]
@@ -121,7 +121,8 @@ class Regulation:
                 raise Refusal(
                     "reward",
                     "The reward rises as some state or action leaves the equilibrium, so holding "
-                    "it is not best. Rewards are maximised: check the sign of each term.",
+                    "it is not best. Rewards are maximised: if this is a cost, change its sign, "
+                    "and check the sign of each term.",
                 )
         raise Refusal(
             "unstabilisable",

@@ -32,10 +32,10 @@ def propose(prediction: Prediction, incumbent: Form | None, initial: Form | None
         for coarse in prediction.coarser():
             with suppress(Refusal):
                 choice = _best(Regulation(coarse, locate(coarse)), incumbent, initial)
-                if Check(problem, COVER / 2).score(choice.form).held >= NEEDED:
+                if Check(problem, COVER / 3).score(choice.form).held >= 0.8:
                     note = (
                         f" That is on a fit of degree {coarse.degree}; the finer one, which is "
-                        "less sure near the bounds, confirms it from half as far out."
+                        "less sure near the bounds, bears it out near the equilibrium."
                     )
                     return replace(choice, reason=choice.reason + note)
         raise
@@ -108,7 +108,9 @@ def action_values(prediction: Prediction, form: Form, z: Array) -> Array:
     point = (form.centre - task._centre) / task._half_width
     problem, z = Regulation(prediction, point), z - point
     first = problem.kernel(z)
-    later, _ = Check(problem).run(form, np.ascontiguousarray(z[:, :n] + first[:, :n]), 20_000)
+    later, _ = Check(problem).run(
+        form, np.ascontiguousarray(z[:, :n] + first[:, :n]), 20_000, radius=1e-5
+    )
     costs = first[:, n] + task.discount * later + z[:, :n] @ problem.costate
     rest = prediction.statistics.reward_origin - prediction.reward_scale * problem.rest_cost
     values: Array = -prediction.reward_scale * costs

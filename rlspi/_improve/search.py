@@ -27,7 +27,7 @@ CUBIC_BUDGET = 500
 INNER = 1.1
 # Runs end within this many half-widths of the equilibrium.
 RADIUS = 0.06
-# The ridge, as a share of each feature's sum of squares, keeps the policy tame where runs seldom go.
+# A ridge of this share of each feature's sum of squares tames the policy where runs seldom go.
 RIDGE = 1e-4
 ITERATIONS = 60
 # The search ends when an iteration gains less than this share of the cost.
@@ -47,7 +47,7 @@ class Search:
     def __init__(self, problem: Regulation) -> None:
         self.problem, self.space = problem, policy_space(problem.n)
         n, m, space = problem.n, problem.m, self.space
-        self.starts = problem.starts(32 * max(2, -(-space.size * min(n, 4) // 32)), 0.95)
+        self.starts = problem.starts(32 * max(2, -(-space.size * min(n, 2) // 32)), 0.95)
         value = problem.linear.value
         self.unit = 0.1 * max(np.abs(value.diagonal()).sum() / 3, problem.typical)
         self.lower = int((space.degrees < space.degree).sum())

@@ -1,0 +1,27 @@
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from rlspi._ext.poly import Polynomials, RowFunction
+from rlspi._validation import Array
+
+class Law(RowFunction): ...
+
+class PolynomialLaw(Law):
+    def __init__(
+        self,
+        polynomials: Polynomials,
+        centre: Array,
+        per_unit: Array,
+        inner: Array,
+        slope: Array,
+        offset: Array,
+        scale: Array,
+        bounds: Any,
+    ) -> None: ...
+
+class PythonLaw(Law):
+    def __init__(
+        self, function: Callable[[Array], ArrayLike], states: int, low: Array, high: Array
+    ) -> None: ...

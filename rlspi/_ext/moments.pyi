@@ -1,0 +1,24 @@
+from typing import Any
+
+from rlspi._ext.learner import Learner
+from rlspi._ext.poly import Polynomials
+from rlspi._validation import Array, Indices
+
+class MomentLearner(Learner):
+    def configure(
+        self, phi: Polynomials, start: Indices, index: Indices, middle: Array, forgetting: float
+    ) -> None: ...
+    @property
+    def samples(self) -> int: ...
+    def snapshot(self) -> dict[str, Any]: ...
+    def replace(
+        self,
+        steps: int,
+        samples: int,
+        explored: int,
+        sums: Array,
+        reward_origin: float,
+        visited: Array,
+        ended: Array,
+        alive: Array,
+    ) -> None: ...

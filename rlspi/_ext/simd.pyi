@@ -1,0 +1,3 @@
+LEVELS: dict[str, int]
+width: int
+level: str

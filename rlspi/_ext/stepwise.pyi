@@ -1,0 +1,13 @@
+from rlspi._validation import Array, Indices
+
+def select(
+    gram: Array,
+    cross: Array,
+    square: float,
+    degrees: Indices,
+    prices: Array,
+    forced: int,
+    most: int,
+    fee: float,
+    floor: float,
+) -> tuple[Indices, Array, float]: ...

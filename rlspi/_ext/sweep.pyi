@@ -1,0 +1,12 @@
+from rlspi._validation import Array, Indices
+
+class Sweep:
+    def __init__(
+        self,
+        q_exponents: Indices,
+        policy_exponents: Indices,
+        points: Array,
+        low: Array,
+        high: Array,
+    ) -> None: ...
+    def __call__(self, theta: Array, omega: Array, rate: float) -> Array: ...
