@@ -139,6 +139,11 @@ def test_soak(kind, forgetting, record):
         least = np.linalg.eigvalsh(gram / np.sqrt(np.outer(gram.diagonal(), gram.diagonal())))[0]
     else:
         least = state["diagonal"][: len(agent._phi)].min()
+        if "information" in state:  # P is then held as its inverse
+            size = len(agent._phi)
+            sums = np.zeros((size, size + 1))
+            sums[np.triu_indices(size, 0, size + 1)] = state["information"]
+            least = np.linalg.eigvalsh(sums[:, :size] + 1e-6 * np.eye(size), "U")[0]
     assert least > 0
     assert agent.verdict.passed
     assert max(memory) - memory[0] < 5

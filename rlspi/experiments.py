@@ -116,7 +116,7 @@ def share(agent: RLSPI, plant: Source, steps: int = 2000, workers: int = 2) -> V
         agent.task,
         initial_policy=agent._initial if agent._has_initial else None,
         exploration=None if core.adaptive else agent.exploration,
-        safe_bounds=buffers["safe_bounds"].reshape(2, -1).copy(),
+        safe_bounds=tuple(buffers["safe_bounds"].reshape(2, -1).copy()),
         **agent._settings,
     )
     learned = None if agent.policy is agent._initial else agent.policy

@@ -5,7 +5,6 @@ import importlib.util
 import math
 import multiprocessing
 import pickle
-import runpy
 import shutil
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from problems import Problem
 
 import rlspi
 
@@ -222,8 +222,7 @@ def weakened(angle, speed, u, sin=math.sin):
 @cache
 def yardstick():
     """The weakened pendulum, and its optimal cost by trajectory optimisation."""
-    problems = runpy.run_path(ROOT / "benchmarks" / "problems.py")
-    problem = problems["Problem"](lambda *z: weakened(*z, np.sin), [1, 0.1], [0.1], [1.2, 3], [12])
+    problem = Problem(lambda *z: weakened(*z, np.sin), [1, 0.1], [0.1], [1.2, 3], [12])
     return problem, problem.optimum()
 
 

@@ -104,7 +104,9 @@ class Check:
             self._confirm_steady_input(form, errors[:, :n, 0])
         errors[..., 0] = 0
         matter = np.abs(errors[:, :n]).sum(2) > 2e-3 * np.abs(problem.weights[:n]).sum(1)
-        plain = problem.space.shift(prediction.plainer, problem.point)[:n, 1 : 1 + n + problem.m]
+        # In real data, slight curvature can be spurious and yet reverse an action's effect.
+        effect = np.where(np.isnan(prediction.plain_effect), problem.b, prediction.plain_effect)
+        plain = np.hstack([problem.slope[:, :n], effect])
         sure = np.abs(np.linalg.eigvals(self._closed_loop(form, plain))).max() < 1 + 1e-3
         for weights in problem.weights + errors[matter.any(1)]:
             other = self.score(form, weights)

@@ -29,8 +29,9 @@ class Prediction:
     """Row i of `weights` predicts the change in state i, and the last row the cost.
 
     The cost is `(reward_origin - reward) / reward_scale`. For each row, `terms` are the monomials
-    that the data chose and `noise` is the variance of what they leave. `plainer` is `weights`,
-    but with a straight line for each state whose curvature explains less than the noise hides.
+    that the data chose and `noise` is the variance of what they leave. `plain_effect` is the
+    actions' effect on each state by a straight-line fit, where curvature explains less than the
+    noise hides, and otherwise NaN.
     `unexplained` is the largest share of the variance of a change in state that is left.
     """
 
@@ -41,7 +42,7 @@ class Prediction:
     weights: Array
     terms: list[Indices]
     noise: Array
-    plainer: Array
+    plain_effect: Array
     unexplained: float
     reward_scale: float
 
@@ -140,12 +141,11 @@ def fit(
     weights[n] /= -scale
     noise[n] /= scale**2
     unexplained = float((samples * noise / (spreads + 1e-300))[:n].max())
-    plainer, links = weights.copy(), cross[:n, :linear]
-    lines = np.linalg.lstsq(gram[:linear, :linear], links.T)[0].T
-    hidden = np.flatnonzero(squares[:n] - (lines * links).sum(1) < 2 * samples * noise[:n])
-    plainer[hidden, :linear], plainer[hidden, linear:] = lines[hidden], 0
+    lines = np.linalg.lstsq(gram[:linear, :linear], cross[:n, :linear].T)[0].T
+    hidden = squares[:n] - (lines * cross[:n, :linear]).sum(1) < 2 * samples * noise[:n]
+    plain_effect = np.where(hidden[:, None], lines[:, 1 + n :], np.nan)
     return Prediction(
-        task, layout, statistics, gram, weights, terms, noise, plainer, unexplained, scale
+        task, layout, statistics, gram, weights, terms, noise, plain_effect, unexplained, scale
     )
 
 

@@ -35,8 +35,8 @@ def locate(prediction: Prediction) -> Array:
         where = task._centre + task._half_width * best
         goal = "the set point" if task.equilibrium else "any equilibrium within the bounds"
         reason = (
-            f"The data shows no input that holds {goal}: the nearest steady state of the fitted "
-            f"plant is x = {show(where[:n])}, u = {show(where[n:])}. "
+            f"The fitted plant cannot hold {goal}: its nearest steady state "
+            f"is x = {show(where[:n])}, u = {show(where[n:])}. "
         )
         gaps = np.abs(prediction.statistics.visited)
         if task.equilibrium and gaps.max(1).min() > TOLERANCE:
