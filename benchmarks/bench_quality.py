@@ -37,8 +37,7 @@ def test_a_standard_problem(record, name):
     problem, best = PROBLEMS[name], PROBLEMS[name].optimum()
     cells = [worst(problem, best, steps) for steps in (500, 2000)]
     cells.append(worst(problem, best, 4000, declared=False))
-    # The span is two half-widths.
-    cells += [worst(problem, best, 20_000, **{k: 0.02}) for k in ("process_noise", "sensor_noise")]
+    cells += [worst(problem, best, 20_000, **{k: 0.01}) for k in ("process_noise", "sensor_noise")]
     record(f"`{name}`", "; ".join([*cells, f"LQR {lqr_excess(problem, best)}"]))
 
 

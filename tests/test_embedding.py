@@ -5,6 +5,7 @@ import importlib.util
 import math
 import multiprocessing
 import pickle
+import runpy
 import shutil
 import subprocess
 import sys
