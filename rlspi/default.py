@@ -11,6 +11,7 @@ from rlspi._agent import Agent, reach, seeds
 from rlspi._ext.learner import NEVER
 from rlspi._ext.moments import MomentLearner
 from rlspi._ext.poly import Polynomials
+from rlspi._forms import PolynomialForm
 from rlspi._improve.outcome import Refusal
 from rlspi._improve.prediction import fit
 from rlspi._improve.propose import action_values, choose
@@ -42,8 +43,8 @@ class RLSPI(Agent):
             `u = u_eq - K (x - x_eq)`, a `Policy`, or a function of the state alone. The check
             calls it on predicted states too. By default there is no control.
         exploration: The largest noise on each action, in its own units; 0 for none. By default
-            it is 0.4 of the action's range, 0.2 once a policy has passed, and less while it makes
-            the plant blow up.
+            it is 0.4 of the action's range, 0.2 once a regulator has passed, and less while it
+            makes the plant blow up.
         safe_bounds: `(low, high)` of the state. Outside them exploration stops, `initial_policy`
             acts (the learned policy if there is none), and `fallback_active` is set.
         forgetting: In (0, 1]. Below 1, the memory is about `1 / (1 - forgetting)` samples.
@@ -144,8 +145,9 @@ class RLSPI(Agent):
             self._core.replace(**vars(self._statistics().plus(theirs, self._layout.where)))
 
     def _usual_exploration(self) -> float:
-        # Once there is a policy, samples near its own actions are worth the most.
-        return 0.8 if self._policy is self._initial else 0.4
+        # Once there is a regulator, samples near its own actions are worth the most.
+        learned = self._policy is not self._initial
+        return 0.4 if learned and isinstance(self._policy._form, PolynomialForm) else 0.8
 
     def _adopt(self, policy: Policy) -> None:
         self._install(policy._kernel)

@@ -14,8 +14,9 @@ from rlspi._improve.outcome import Refusal, show
 from rlspi._improve.regulation import Regulation
 from rlspi._validation import Array
 
-# The starts cover this share of the state box, and this share of them must settle.
-COVER, NEEDED = 0.75, 0.95
+# The starts cover this share of the state box. All must settle: from one that is lost, nothing
+# shows that the policy does better than no control.
+COVER = 0.7
 RADIUS = 0.02
 # Other predictions that the data allows, at this many standard errors.
 DRAWS, ERRORS = 6, 2.0

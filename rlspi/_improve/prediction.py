@@ -21,7 +21,7 @@ MOST_TERMS = 200
 FEE = 50
 # A fit is good enough once this share of its target's sum of squares is left.
 PRECISION = 1e-9
-NEARLY_ALL = 0.03
+NEARLY_ALL = 0.05
 
 
 @dataclass(frozen=True)

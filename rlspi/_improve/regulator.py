@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from rlspi._forms import Form, PolynomialForm
-from rlspi._improve.check import COVER, NEEDED, Check
+from rlspi._improve.check import COVER, Check
 from rlspi._improve.outcome import Choice, Refusal, show
 from rlspi._improve.prediction import Prediction
 from rlspi._improve.regulation import Regulation
@@ -69,12 +69,13 @@ def _best(problem: Regulation, incumbent: Form | None, initial: Form | None) -> 
         for other in map(in_user_units, starts):
             if (rival := check.score(other)).held > score.held:
                 form, score = other, rival
-    if score.held < NEEDED:
+    if score.held < 1:
         raise Refusal(
             "unstabilisable",
             f"No policy was found that stabilises the plant across state_bounds: the best holds "
-            f"{score.held:.0%} of the starts in their inner {COVER:.0%}. Narrow state_bounds, "
-            "widen action_bounds, or gather more data.",
+            f"{score.held:.0%} of the starts in their inner {COVER:.0%}, without going far "
+            "outside them. Widen action_bounds, narrow the bounds of the states that start too far "
+            "out, widen those of the states that must overshoot, or gather more data.",
             score.held,
         )
     rivals = {"no control": in_user_units(0 * best)}
@@ -91,11 +92,9 @@ def _best(problem: Regulation, incumbent: Form | None, initial: Form | None) -> 
     check.confirm(form, score, rivals["no control"])
 
     reason = (
-        f"On the fitted prediction, the policy brings {score.held:.0%} of {len(check.starts)} "
+        f"On the fitted prediction, the policy brings all {len(check.starts)} "
         f"starts to x = {show(problem.centre[:n])}, u = {show(problem.centre[n:])}."
     )
-    if score.held < 1:
-        reason += " It loses the others: narrow state_bounds or widen action_bounds."
     return Choice(form, reason, score.cost * problem.prediction.reward_scale, score.held)
 
 
