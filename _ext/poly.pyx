@@ -69,8 +69,7 @@ cdef class RowFunction:
         check_finite(array, self.argument, self.largest)
         cdef const double *rows = <double *>cnp.PyArray_DATA(array)
         cdef Py_ssize_t count = len(array), first = 0, lane, lanes, i
-        # Column order lets each block go straight to its place.
-        result = np.empty((count, self.outputs), order="F")
+        result = np.empty((count, self.outputs))
         cdef double *out = <double *>cnp.PyArray_DATA(result)
         cdef Arena arena = Arena()
         cdef double *z = arena.zeros((self.inputs + self.outputs + self.scratch_size) * LANES)
@@ -82,14 +81,26 @@ cdef class RowFunction:
                 for i in range(self.inputs):
                     for lane in range(LANES):
                         z[i * LANES + lane] = rows[(first + min(lane, lanes - 1)) * self.inputs + i]
-                if lanes == LANES:
-                    self.block(z, out + first, count, scratch)
-                else:
-                    self.block(z, tail, LANES, scratch)
-                    for i in range(self.outputs):
-                        copy(out + i * count + first, tail + i * LANES, lanes)
+                self.block(z, tail, LANES, scratch)
+                transpose(tail, out + first * self.outputs, lanes, self.outputs)
                 first += lanes
         return result
+
+
+cdef void transpose(
+    const double *block, double *out, Py_ssize_t lanes, Py_ssize_t size
+) noexcept nogil:
+    """Write a block as rows, a few at a time, so that memory is filled nearly in order."""
+    cdef Py_ssize_t lane = 0, i, k
+    while lane + 4 <= lanes:
+        for i in range(size // 2):
+            for k in range(4):
+                out[(lane + k) * size + 2 * i] = block[2 * i * LANES + lane + k]
+                out[(lane + k) * size + 2 * i + 1] = block[(2 * i + 1) * LANES + lane + k]
+        lane += 4
+    for k in range(lanes):
+        for i in range(size // 2 * 2 if k < lane else 0, size):
+            out[k * size + i] = block[i * LANES + k]
 
 
 cdef class Caller:

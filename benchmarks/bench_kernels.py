@@ -30,8 +30,8 @@ def test_the_papers_run(compare):
 
 @pytest.mark.parametrize("level", [name for name in simd.LEVELS if simd.LEVELS[name] < simd.width])
 def test_the_papers_run_at_a_narrower_width(record, level):
-    code = "import timeit, bench_kernels as t; print(min(timeit.repeat(t.paper_run, number=1)))"
-    place = {"cwd": Path(__file__).parent, "env": os.environ | {"RLSPI_SIMD": level}}
+    code = "import timeit, benchmarks.bench_kernels as t; print(min(timeit.repeat(t.paper_run, number=1)))"
+    place = {"cwd": Path(__file__).parents[1], "env": os.environ | {"RLSPI_SIMD": level}}
     seconds = float(subprocess.check_output([sys.executable, "-c", code], **place))
     record(f"The paper's run with `RLSPI_SIMD={level}`", f"{1e3 * seconds:.0f} ms")
 
@@ -112,7 +112,11 @@ def test_polynomial_features(compare, variables, degree, count):
     )
 
 
-def test_start_up(compare):
+def test_start_up(compare, tmp_path, monkeypatch):
+    # An installed package has its bytecode cached.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
+
     def python(*arguments):
         return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 

@@ -166,8 +166,9 @@ def plot(table: Any, y: str = "reward", ax: Any = None) -> Any:
         labels.append(label + (f" ({failed} failed)" if failed else ""))
     ax.set_xlabel("step")
     ax.set_ylabel("mean reward a step" if y == "reward" else y, parse_math=False)
-    for text in ax.legend(lines, labels).get_texts():
-        text.set_parse_math(False)
+    # Set afterwards, since a legend may drop labels that start with an underscore.
+    for text, label in zip(ax.legend(lines, ["-"] * len(lines)).get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)
     return ax
 
 

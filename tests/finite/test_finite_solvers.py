@@ -18,6 +18,7 @@ from rlspi import finite
 quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**32)
 TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi"))
+CLIFF = next(name for name in gymnasium.registry if name.startswith("CliffWalking-"))
 
 
 def problem(seed, states=20, width=5):
@@ -77,7 +78,7 @@ def test_a_cycle_and_a_spent_budget_are_reported(evaluation):
     [
         ("FrozenLake-v1", 0.5420),
         ("FrozenLake8x8-v1", 0.4146),
-        ("CliffWalking-v1", -12.2479),
+        (CLIFF, -12.2479),
         (TAXI, 6.3275),
     ],
 )
