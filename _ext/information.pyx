@@ -9,16 +9,16 @@ From P = a I and weights theta, the recursion ends at the solution of
 from libc.string cimport memset
 
 from rlspi._ext.arrays cimport Arena
+from rlspi._ext.poly cimport Polynomials
 from rlspi._ext.simd cimport LANES, vector
 
 import numpy as np
 
-# Rounding in the sums is of about this relative size, and the ridge has to outweigh it.
-cdef double ROUNDING = 1e-13
-
 
 cdef class Information:
-    def __init__(self, int size, double covariance):
+    def __init__(self, int size, double covariance, double share=1e-13):
+        """The ridge also has this share of each sum of squares, to outweigh their rounding."""
+        self.share = share
         self.size, self.chunks, self.ridge = size, size // LANES + 1, 1 / covariance
         self.arena = Arena()
         rows, columns = np.triu_indices(size, 0, size + 1)
@@ -66,7 +66,7 @@ cdef class Information:
                 row += chunk * LANES
                 for k in range(j - chunk * LANES):
                     row[k] = 0
-            ridge = self.ridge + ROUNDING * given[j]
+            ridge = self.ridge + self.share * given[j]
             self.pivots[j] = 1 / (entry(self, j, j)[0] + ridge)
             entry(self, j, size)[0] += ridge * theta[j]
         for j in range(size):
@@ -76,6 +76,27 @@ cdef class Information:
             row = entry(self, 0, j)
             for k in range(j):
                 self.row[k] -= total * row[k * LANES]
+
+
+def regress(Polynomials features, const double[:, :] points, const double[:] targets, share):
+    """Ridge regression on one thread: between short calls, those of BLAS would only spin."""
+    cdef Py_ssize_t n = features.inputs, size = features.outputs, first = 0, lanes, i, lane
+    cdef Information sums = Information(size, 1e12 / share, share)
+    cdef double *z = sums.arena.zeros((n + size + 1 + features.scratch_size) * LANES)
+    cdef double *rows = z + n * LANES
+    cdef double[::1] weights = np.zeros(size)
+    with nogil:
+        while first < points.shape[0]:
+            lanes = min(<Py_ssize_t>LANES, points.shape[0] - first)
+            for lane in range(lanes):
+                rows[size * LANES + lane] = targets[first + lane]
+                for i in range(n):
+                    z[i * LANES + lane] = points[first + lane, i]
+            features.block(z, rows, LANES, rows + (size + 1) * LANES)
+            sums.add(rows, lanes)
+            first += lanes
+        sums.solve(&weights[0])
+    return np.asarray(weights)
 
 
 cdef inline double *entry(Information self, size_t row, size_t column) noexcept nogil:

@@ -3,7 +3,7 @@ from rlspi._ext.simd cimport Plan
 
 cdef class Information:
     cdef int size, chunks
-    cdef double ridge
+    cdef double ridge, share
     cdef Arena arena
     cdef Plan pairs, column
     cdef double *sums

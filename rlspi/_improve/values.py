@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rlspi._ext.information import regress
 from rlspi._ext.poly import Polynomials
 from rlspi._forms import LONGEST_HOLD, Form, GreedyForm, PolynomialForm
 from rlspi._improve.world import World
@@ -130,10 +131,7 @@ class _Iteration:
         if share < 1:
             targets = share * targets + (1 - share) * value(states)
         floor = targets.min() - 0.03 * (targets.mean() - targets.min())
-        features = self.features(states)
-        gram = features.T @ features
-        gram += RIDGE * np.diag(gram.diagonal() + 1e-12)
-        weights = np.linalg.solve(gram, features.T @ np.sqrt(np.maximum(targets - floor, 0)))
+        weights = regress(self.features, states, np.sqrt(np.maximum(targets - floor, 0)), RIDGE)
         return replace(
             form, root_exponents=self.exponents, root_weights=weights[None], floor=np.array(floor)
         )
