@@ -28,7 +28,11 @@ def as_floats(value: object, name: str) -> Array:
             raise TypeError
         return np.require(array, np.float64, ["C", "A", "E"])
     except (TypeError, ValueError, OverflowError):
-        raise TypeError(f"{name} must be an array of real numbers, got {value!r:.80}") from None
+        ragged = isinstance(value, list | tuple) and any(isinstance(v, np.ndarray) for v in value)
+        hint = ". Even a single state or action is an array: write u[0]" if ragged else ""
+        raise TypeError(
+            f"{name} must be an array of real numbers, got {value!r:.80}{hint}"
+        ) from None
 
 
 def check_finite(array: Array, name: str, largest: float = LARGEST) -> Array:

@@ -31,7 +31,8 @@ def as_box(bounds: Any, name: str, size: int | None = None) -> tuple[Array, Arra
     if not (low < high).all():
         i = int(np.argmin(low < high))
         raise ValueError(
-            f"{name} must be (low, high) with low < high, but entry {i} has {low[i]} and {high[i]}"
+            f"{name} must be (low, high) with low < high, but entry {i} has {low[i]} and "
+            f"{high[i]}. Give all the low ends first, not one pair for each variable"
         )
     return frozen(low), frozen(high)
 

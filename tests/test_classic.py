@@ -70,3 +70,9 @@ def test_a_callable_initial_policy_is_fitted_on_the_training_set():
         policy_basis=(1, 3),
     )
     assert_allclose(agent.policy([0.2, 0.3]), -0.06 - 0.054)
+
+
+def test_a_long_run_does_not_drift_once_exploration_has_died_away():
+    agent, _ = paper.experiment(0, trial_length=50)
+    agent.learn(rlspi.plants.mass_spring(), 1_000_000)
+    assert paper.cost(agent.policy) < 1.001 * 0.792642

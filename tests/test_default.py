@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from problems import LARGE, PROBLEMS, Problem
-from random_plants import linear_plant
+from random_plants import linear_plant, smooth_problem
 
 import rlspi
 from rlspi import RLSPI, LearningError, Plant, Task
@@ -207,3 +207,10 @@ def test_a_real_recording_gives_a_near_optimal_policy():
     assert problem.score(agent.policy) < 1.05 * 29.3016
     with pytest.raises(LearningError, match="steady input"):
         RLSPI(Task(problem.state_bounds, problem.action_bounds, ([0, 0], None))).fit(*rows)
+
+
+def test_a_policy_that_loses_a_few_starts_does_not_pass():
+    # From one start in fifty, the best policy found runs away, where no control stays bounded.
+    plant = smooth_problem(1096).plant()
+    with pytest.raises(LearningError, match="No policy was found"):
+        RLSPI(plant.task, 1096).learn(plant)

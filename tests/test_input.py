@@ -128,6 +128,7 @@ def test_a_bad_argument_is_named(call, message):
         (lambda: RLSPI(TASK).learn(TASK), r"rlspi\.Plant"),
         (lambda: RLSPI(TASK).act([1j, 0]), "real numbers"),
         (lambda: RLSPI(TASK).act(["1", "2"]), "real numbers"),
+        (lambda: RLSPI(TASK).learn(Plant(TASK, lambda x, u: [x[0], u], max)), r"write u\[0\]"),
         (lambda: Plant(TASK, 3, abs), "step must be a function"),
     ],
 )

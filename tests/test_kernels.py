@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rlspi
 from rlspi import RLS, PolynomialBasis
+from rlspi._ext.information import regress
 from rlspi._ext.sweep import Sweep
 from rlspi._improve import prediction, regulation, search
 
@@ -168,3 +169,22 @@ def test_the_policy_gradient_matches_finite_differences(discount):
     for step in 1e-7 * rng.normal(size=(4, *weights.shape)):
         rise = finder.evaluate(weights + step)[0] - finder.evaluate(weights - step)[0]
         assert_allclose(rise / 2, np.vdot(gradient, step), 1e-4)
+
+
+@pytest.mark.parametrize("rest", [[0, 0, 0], [1, 1, 0]])
+def test_rls_with_forgetting_does_not_wind_up_at_rest(rest):
+    rng, rls, truth = np.random.default_rng(4), RLS(3, forgetting=0.99), np.array([1.0, -2, 3])
+    moving, still = rng.normal(size=(2000, 3)), np.tile(rest, (1_000_000, 1))
+    rls.update(moving, moving @ truth)
+    rls.update(still, still @ truth)
+    assert_allclose(rls.weights, truth, atol=1e-6)
+    assert 0 < np.linalg.eigvalsh(rls.covariance)[0] < np.abs(rls.covariance).max() < 1e7
+    rls.update(moving, moving @ -truth)
+    assert_allclose(rls.weights, -truth, atol=1e-6)
+
+
+def test_regression_on_features_is_least_squares():
+    rng, basis = np.random.default_rng(5), PolynomialBasis(3, 6)
+    z, targets = rng.uniform(-1, 1, (1001, 3)), rng.normal(size=1001)
+    expected = np.linalg.lstsq(monomials(z, basis.exponents), targets)[0]
+    assert_allclose(regress(basis._kernel, z, targets, 1e-13), expected, atol=1e-7)
