@@ -110,13 +110,14 @@ def share(agent: RLSPI, plant: Source, steps: int = 2000, workers: int = 2) -> V
         raise TypeError(f"agent must be an RLSPI, got {type(agent).__name__}")
     steps = as_count(steps, "steps")
     workers, frozen = min(as_count(workers, "workers"), steps), _freeze(plant)
-    core, buffers = agent._core, agent._core.buffers()
+    core = agent._core
+    low, high = core.buffers()["safe_bounds"].reshape(2, -1).copy()
     build = partial(
         RLSPI,
         agent.task,
         initial_policy=agent._initial if agent._has_initial else None,
         exploration=None if core.adaptive else agent.exploration,
-        safe_bounds=tuple(buffers["safe_bounds"].reshape(2, -1).copy()),
+        safe_bounds=(low, high),
         **agent._settings,
     )
     learned = None if agent.policy is agent._initial else agent.policy

@@ -103,6 +103,6 @@ def _rewards_leaving(world: World) -> bool:
     own = (states[:, free] - states[:, free].mean(0)) / states[:, free].std(0)
     space = _monomials.space(own.shape[1], 2)
     features = np.c_[Polynomials.features(space.exponents)(own), others, world.actions**2]
-    weights: Array = np.linalg.lstsq(features, costs)[0]
+    weights = np.asarray(np.linalg.lstsq(features, costs)[0], np.float64)
     bends = np.linalg.eigvalsh(space.hessian(weights[: space.size]))
     return bool(bends[0] < -0.2 * max(costs.std(), 1e-3) and bends[-1] < -0.05 * bends[0])

@@ -46,7 +46,7 @@ def solve_riccati(a: Array, b: Array, cost: Array, start: float) -> Linear | Non
             value = (value + value.T) / 2 + start * eye
             q = cost + both.T @ value @ both
             np.linalg.cholesky(q[n:, n:])
-            gain: Array = np.linalg.solve(q[n:, n:], q[n:, :n])
+            gain = np.asarray(np.linalg.solve(q[n:, n:], q[n:, :n]), np.float64)
     except (np.linalg.LinAlgError, FloatingPointError):
         return None
     residual = q[:n, :n] - q[:n, n:] @ gain - value
