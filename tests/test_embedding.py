@@ -167,6 +167,7 @@ def test_a_policy_is_swapped_whole_while_the_loop_goes_on(kind, restless, tmp_pa
         improving = pool.submit(improve)
         try:
             while not improving.done():
+                stop.wait(1e-5)  # a loop that never pauses can starve the other thread of the GIL
                 x, u = np.split(rng.uniform(-0.3, 0.3, 3), [2])
                 # Actions grow dearer, so that each improvement has something to change.
                 reward = SPRING.reward(x, u) - math.log1p(agent.steps / 1000) * u[0] ** 2
