@@ -9,7 +9,7 @@ from libc.math cimport fabs
 
 from rlspi._ext.arrays cimport copy, is_sound, new_vector
 from rlspi._ext.information cimport Information
-from rlspi._ext.law cimport PolynomialLaw
+from rlspi._ext.law cimport PolynomialKernel
 from rlspi._ext.learner cimport GREEDY, Learner, uniform
 from rlspi._ext.poly cimport Polynomials
 from rlspi._ext.rls cimport Recursion
@@ -37,7 +37,7 @@ cdef struct Progress:
 
 cdef class ClassicLearner(Learner):
     cdef Polynomials phi
-    cdef PolynomialLaw policy
+    cdef PolynomialKernel policy
     cdef Recursion rls
     cdef Information information
     cdef Sweep sweep
@@ -54,7 +54,7 @@ cdef class ClassicLearner(Learner):
     ):
         """`rate` is alpha; 0 asks for the largest that the curvature of Q allows."""
         self.phi, self.rls, self.sweep = phi, rls, sweep
-        self.policy = <PolynomialLaw?>self.law
+        self.policy = <PolynomialKernel?>self.law
         self.discount, self.decay, self.rate = discount, decay, rate
         self.sweeps, self.resets_covariance = sweeps, resets_covariance
         if resets_covariance and rls.forgetting == 1:

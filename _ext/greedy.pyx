@@ -142,7 +142,7 @@ cdef void project(Polynomials ties, double *x, double *scratch) noexcept nogil:
                 x[i * LANES + k] -= size[k] * error[(i + 1) * LANES + k]
 
 
-cdef class GreedyLaw(Law):
+cdef class LookaheadKernel(Law):
     """The action that costs least if it is held for `hold` predicted steps, with V to follow.
 
     V is floor + p |p|, for the polynomial p that is `root`. The best action on a grid is refined

@@ -12,7 +12,7 @@ cdef class Law(RowFunction):
         self.scratch_size = self.inputs + self.outputs
 
 
-cdef class PolynomialLaw(Law):
+cdef class PolynomialKernel(Law):
     """u = offset + scale * (p(c) + slope (z - c)), within the bounds.
 
     z is (x - centre) * per_unit, and c is z moved into the inner box. A polynomial is wild away
@@ -51,7 +51,7 @@ cdef class PolynomialLaw(Law):
         self.polynomials.fill(scratch, scratch + 2 * self.inputs * LANES)
 
 
-cdef inline void inward(PolynomialLaw law, const double *x, double *c, int lanes) noexcept nogil:
+cdef inline void inward(PolynomialKernel law, const double *x, double *c, int lanes) noexcept nogil:
     cdef double *beyond = c + law.inputs * lanes
     cdef double centre, per_unit, low, high, z, inner
     cdef Py_ssize_t i, k
@@ -66,7 +66,7 @@ cdef inline void inward(PolynomialLaw law, const double *x, double *c, int lanes
 
 
 cdef inline void outward(
-    PolynomialLaw law, const double *c, double *out, Py_ssize_t stride, int lanes
+    PolynomialKernel law, const double *c, double *out, Py_ssize_t stride, int lanes
 ) noexcept nogil:
     cdef const double *beyond = c + law.inputs * lanes
     cdef double *u

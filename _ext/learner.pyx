@@ -15,7 +15,7 @@ from libc.stdint cimport INT64_MAX
 from rlspi._ext.arrays cimport (
     Arena, is_within, new_vector, read_finite, read_number,
 )
-from rlspi._ext.law cimport Law, PolynomialLaw
+from rlspi._ext.law cimport Law, PolynomialKernel
 from rlspi._ext.simd cimport LANES, clip
 from rlspi.capi cimport DUE, FALLBACK, RUNAWAY
 
@@ -209,8 +209,8 @@ cdef class Learner:
             raise ValueError("the step counters are out of range")
         check_finite(arrays["exploration"], "exploration")
         check_finite(arrays["state"], "state")
-        if isinstance(self.law, PolynomialLaw):  # its weights may be among the buffers
-            check_finite((<PolynomialLaw>self.law).polynomials.coefficients, "the policy", 1e300)
+        if isinstance(self.law, PolynomialKernel):  # its weights may be among the buffers
+            check_finite((<PolynomialKernel>self.law).polynomials.coefficients, "the policy", 1e300)
         self.shift = int(max(self.steps - 1, 0) // BINS).bit_length()
         self.noise_rng.bit_generator.state, self.reset_rng.bit_generator.state = counters["streams"]
 

@@ -9,7 +9,7 @@ from libc.math cimport INFINITY, asinh, fabs, sqrt
 from libc.string cimport memset
 
 from rlspi._ext.arrays cimport Arena, copy
-from rlspi._ext.law cimport Law, PolynomialLaw
+from rlspi._ext.law cimport Law, PolynomialKernel
 from rlspi._ext.poly cimport Polynomials
 from rlspi._ext.simd cimport LANES, vector
 
@@ -172,7 +172,7 @@ cdef class Evaluation(Rollouts):
     """
 
     cdef Polynomials jacobian, policy_jacobian
-    cdef PolynomialLaw law
+    cdef PolynomialKernel law
     cdef const double[:, ::1] starts
     cdef Py_ssize_t horizon
     cdef double radius, unit
@@ -182,7 +182,7 @@ cdef class Evaluation(Rollouts):
     cdef double *q
 
     def prepare(
-        self, Polynomials jacobian, PolynomialLaw law, Polynomials policy_jacobian, starts,
+        self, Polynomials jacobian, PolynomialKernel law, Polynomials policy_jacobian, starts,
         Py_ssize_t horizon, double radius, double unit,
     ):
         """`policy_jacobian` reads the law's own table, of which its monomials are a prefix."""

@@ -54,7 +54,7 @@ def test_exported_c(dtype, record, tmp_path):
     command = ["cc", "-std=c99", "-O2", f"-DREAL={dtype}", "main.c", "ctl.c", "-o", "main"]
     subprocess.run(command, cwd=tmp_path, check=True)
     nanoseconds = subprocess.check_output(tmp_path / "main", text=True)
-    terms = np.count_nonzero(policy._form.weights)
+    terms = np.count_nonzero(policy.law.weights)
     record(f"Exported C, 2 states, {terms} terms, {dtype}, -O2", f"{nanoseconds} ns a call")
 
 

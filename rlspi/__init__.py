@@ -6,9 +6,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rlspi import paper, plants
+from rlspi.agents.classic import ClassicRLSPI
+from rlspi.agents.model_based import RLSPI
 from rlspi.basis import PolynomialBasis
-from rlspi.classic import ClassicRLSPI
-from rlspi.default import RLSPI
 from rlspi.errors import CheckpointError, DivergenceError, LearningError
 from rlspi.plant import Plant
 from rlspi.policy import Policy

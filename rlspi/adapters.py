@@ -229,7 +229,7 @@ def _held_step(system: Any, task: Task, x: Array, u: Array) -> Any:
         return rate
 
     assert task.dt is not None
-    scale = task._half_width[: task.n_states]
+    scale = task.scaling.half_width[: task.n_states]
     solver = LSODA(slope, 0, x, task.dt, rtol=TOLERANCE, atol=TOLERANCE * scale)
     while solver.status == "running" and (np.abs(solver.y - x) < ESCAPE * scale).all():
         if failure := solver.step():

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlspi import _archive
-from rlspi._agent import Agent
 from rlspi._archive import Arrays
-from rlspi._forms import STORED, FunctionForm
 from rlspi._validation import Array, as_flag
-from rlspi.classic import ClassicRLSPI
-from rlspi.default import RLSPI
+from rlspi.agents.base import Agent
+from rlspi.agents.classic import ClassicRLSPI
+from rlspi.agents.model_based import RLSPI
 from rlspi.errors import CheckpointError
 from rlspi.policy import Policy, as_policy
+from rlspi.policy.laws import STORED, FunctionLaw
 from rlspi.task import Task
 
 _AGENTS: dict[str, type[Agent]] = {"RLSPI": RLSPI, "ClassicRLSPI": ClassicRLSPI}
@@ -49,14 +49,14 @@ def _save(
     arrays: Arrays,
     policies: dict[str, Policy],
 ) -> None:
-    names = {form: name for name, form in STORED.items()} | {FunctionForm: _FUNCTION}
+    names = {form: name for name, form in STORED.items()} | {FunctionLaw: _FUNCTION}
     entries = {}
     for role, policy in policies.items():
-        name = names[type(policy._form)]
+        name = names[type(policy.law)]
         entries[role] = {"form": name, "passed": bool(policy.passed)}
         if name != _FUNCTION:
-            arrays = arrays | _into(f"policies/{role}", policy._form.arrays())
-    whole = {"kind": kind, "task": task._arguments(), "policies": entries, **header}
+            arrays = arrays | _into(f"policies/{role}", policy.law.arrays())
+    whole = {"kind": kind, "task": task.arguments(), "policies": entries, **header}
     _archive.write(path, whole, arrays)
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from rlspi._extras import require
 from rlspi._validation import as_count
-from rlspi.default import RLSPI
+from rlspi.agents.model_based import RLSPI
 from rlspi.plant import Plant
 from rlspi.policy import Policy
 from rlspi.results import Verdict

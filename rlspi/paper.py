@@ -9,7 +9,7 @@ import numpy as np
 
 from rlspi import plants
 from rlspi._validation import Array
-from rlspi.classic import ClassicRLSPI
+from rlspi.agents.classic import ClassicRLSPI
 from rlspi.plant import Plant
 from rlspi.policy import Policy
 

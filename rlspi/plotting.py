@@ -77,7 +77,7 @@ def learning_figure(history: History, policy: Policy, plant: Plant) -> Any:
     figure, (curve, loops, law) = _panels(3)
     learning_curve(history, curve)
     task, rng = plant.task, np.random.default_rng(0)
-    middle, half = np.mean(task.state_bounds, 0), task._half_width[: task.n_states]
+    middle, half = np.mean(task.state_bounds, 0), task.scaling.half_width[: task.n_states]
     runs = [(_closed_loop(plant, policy, rng) - middle) / half for _ in range(6)]
     moving = [np.flatnonzero(np.abs(run - run[-1]).max(1) > 0.01).max(initial=10) for run in runs]
     for number, run in enumerate(runs):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,34 @@ def as_box(bounds: Any, name: str, size: int | None = None) -> tuple[Array, Arra
             f"{high[i]}. Give all the low ends first, not one pair for each variable"
         )
     return frozen(low), frozen(high)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Scaled units, in which `centre` is 0 and the box `bounds` has a half-width of 1.
+
+    A point may leave out the last variables, as a state leaves out the action.
+    """
+
+    bounds: Array
+    centre: Array
+
+    @cached_property
+    def half_width(self) -> Array:
+        return frozen((self.bounds[1] - self.bounds[0]) / 2)
+
+    @cached_property
+    def box(self) -> Array:
+        """The bounds, in scaled units."""
+        return frozen(self.to_scaled(self.bounds))
+
+    def to_user(self, point: Array) -> Array:
+        size = point.shape[-1]
+        return self.centre[:size] + self.half_width[:size] * point
+
+    def to_scaled(self, point: Array) -> Array:
+        size = point.shape[-1]
+        return (point - self.centre[:size]) / self.half_width[:size]
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -91,45 +120,34 @@ class Task:
         """The length of an action."""
         return len(self.action_bounds[0])
 
-    @property
-    def _box(self) -> Array:
-        """The low and the high ends of (x, u)."""
-        return np.concatenate([self.state_bounds, self.action_bounds], 1)
-
-    @property
-    def _half_width(self) -> Array:
-        low, high = self._box
-        half: Array = (high - low) / 2
-        return half
-
-    @property
-    def _centre(self) -> Array:
-        """The equilibrium as (x, u), with the middle of the boxes for what is not declared."""
-        centre: Array = self._box.mean(0)
+    @cached_property
+    def scaling(self) -> Scaling:
+        """The scaled units of (x, u), about the equilibrium as far as it is declared."""
+        bounds = np.concatenate([self.state_bounds, self.action_bounds], 1)
         known = np.concatenate([[], *(part for part in self.equilibrium or () if part is not None)])
-        centre[: len(known)] = known
-        return centre
+        return Scaling(frozen(bounds), frozen(np.r_[known, bounds.mean(0)[len(known) :]]))
 
-    def _arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, Any]:
         """What rebuilds this task, in the types of JSON."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {
-            name: [part if part is None else part.tolist() for part in value]
+            name: [part if part is None else np.asarray(part).tolist() for part in value]
             if isinstance(value, tuple)
             else value
-            for name, value in vars(self).items()
+            for name, value in values.items()
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Task, tuple(self._arguments().values())
+        return Task, tuple(self.arguments().values())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Task) and self._arguments() == other._arguments()
+        return isinstance(other, Task) and self.arguments() == other.arguments()
 
     def __hash__(self) -> int:
         return hash((self.n_states, self.n_actions, self.discount, self.dt))
 
     def __repr__(self) -> str:
-        return f"Task({', '.join(f'{name}={value}' for name, value in self._arguments().items())})"
+        return f"Task({', '.join(f'{name}={value}' for name, value in self.arguments().items())})"
 
 
 def _as_point(

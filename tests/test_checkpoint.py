@@ -109,7 +109,7 @@ def test_a_policy_comes_back_whole_from_exactly_the_path_given(tmp_path):
     assert os.listdir(tmp_path) == ["tank é"]
     policy, x = rlspi.load(tmp_path / "tank é"), agent.policy.equilibrium[0] + STATES
     assert (policy.passed, policy.task, policy.task.dt) == (True, plant.task, 0.05)
-    assert policy._form.exponents.dtype.kind == "i"
+    assert policy.law.exponents.dtype.kind == "i"
     np.testing.assert_array_equal(policy(x), agent.policy(x))
     with np.load(tmp_path / "tank é", allow_pickle=False) as plain:
         assert json.loads(plain["rlspi.json"])["version"] == 1

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlspi
-from rlspi._forms import PolynomialForm
 from rlspi.cli import main
+from rlspi.policy.laws import PolynomialLaw
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wconversion", "-Wdouble-promotion"]
 needs_c = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -102,7 +102,7 @@ def test_any_sparse_policy_in_any_units_survives_float(tmp_path_factory, seed, u
     weights = rng.normal(0, 0.1, shape) * (rng.random(shape) < rng.choice([0, 0.1, 0.5]))
     # In raw units and with no inner box to speak of, as ClassicRLSPI has it.
     weights, inner = weights * unit ** (1.0 - exponents.sum(1)), np.outer([-1e75, 1e75], [1] * n)
-    policy = rlspi.Policy(task, PolynomialForm(centre, np.ones(n + m), exponents, weights, inner))
+    policy = rlspi.Policy(task, PolynomialLaw(centre, np.ones(n + m), exponents, weights, inner))
     x = states(task, "float", 300)
     u, statuses = compiled(policy, tmp_path_factory.mktemp("c"), "float")(x)
     assert not statuses.any()

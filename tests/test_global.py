@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlspi
-from rlspi._forms import GreedyForm
-from rlspi._improve.manifold import Manifold
 from rlspi._monomials import graded
+from rlspi.design.manifold import Manifold
+from rlspi.policy.laws import LookaheadLaw
 
 
 def swing(x, u):
@@ -260,7 +260,7 @@ def test_saves_pickles_and_resumes(swinger, states, tmp_path):
 )
 def test_a_damaged_form_is_refused(swinger, change):
     with pytest.raises(ValueError, match=r"shape|range|order|finite|exponents"):
-        replace(swinger.policy._form, **change).check(swinger.task)
+        replace(swinger.policy.law, **change).check(swinger.task)
 
 
 def compiled(policy, folder, dtype):
@@ -297,7 +297,7 @@ def two_actions(target):
     """x' = x + u, with the cost |u|^2 and V = |x - target|^2 to first order in V / 1e4."""
     task = rlspi.Task(([-1, -1], [1, 1]), ([-1, -1], [1, 1]), discount=0.5)
     root = 100 * np.array([[0, *(-2 * target), 1, 0, 1]]) / 2e4 + [100, 0, 0, 0, 0, 0]
-    form = GreedyForm(
+    form = LookaheadLaw(
         *(np.zeros(4), np.ones(4), np.zeros(4)),
         np.array([[0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 2, 0], [0, 0, 0, 2]]),
         np.array([[1.0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 1]]),

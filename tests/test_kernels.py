@@ -13,7 +13,9 @@ import rlspi
 from rlspi import RLS, PolynomialBasis
 from rlspi._ext.information import regress
 from rlspi._ext.sweep import Sweep
-from rlspi._improve import prediction, regulation, search
+from rlspi.design import problem as regulation
+from rlspi.design import search
+from rlspi.model import regression as prediction
 
 
 def monomials(z, exponents):

@@ -14,7 +14,7 @@ class Model:
         self, law: Law, starts: Array, steps: int, ties: Polynomials, hold: int = ...
     ) -> tuple[Array, Array, Indices]: ...
 
-class GreedyLaw(Law):
+class LookaheadKernel(Law):
     def __init__(
         self,
         model: Model,

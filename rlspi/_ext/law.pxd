@@ -4,7 +4,7 @@ cdef class Law(RowFunction):
     cdef double *low
     cdef double *high
 
-cdef class PolynomialLaw(Law):
+cdef class PolynomialKernel(Law):
     cdef Polynomials polynomials
     cdef double *centre
     cdef double *per_unit

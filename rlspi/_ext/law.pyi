@@ -8,7 +8,7 @@ from rlspi._validation import Array
 
 class Law(RowFunction): ...
 
-class PolynomialLaw(Law):
+class PolynomialKernel(Law):
     def __init__(
         self,
         polynomials: Polynomials,

@@ -1,4 +1,4 @@
-from rlspi._ext.law import Law, PolynomialLaw
+from rlspi._ext.law import Law, PolynomialKernel
 from rlspi._ext.poly import Polynomials
 from rlspi._validation import Array
 
@@ -17,7 +17,7 @@ class Evaluation(Rollouts):
     def prepare(
         self,
         jacobian: Polynomials,
-        law: PolynomialLaw,
+        law: PolynomialKernel,
         policy_jacobian: Polynomials,
         starts: Array,
         horizon: int,

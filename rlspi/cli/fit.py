@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         args.discount,
         found.step if args.dt is None else args.dt,
     )
-    centre, weights = task._centre, task._half_width**-2
+    centre, weights = task.scaling.centre, task.scaling.half_width**-2
     weights[:n], weights[n:] = args.state_weights or weights[:n], args.action_weights or weights[n:]
     for i, (low, high) in enumerate(box.T):
         role = "State" if i < n else "Action"

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rlspi._forms import Form, GreedyForm, PolynomialForm
 from rlspi.export import frame, greedy, polynomial
 from rlspi.export.dialect import Body, Real
 from rlspi.policy import Policy
+from rlspi.policy.laws import ControlLaw, LookaheadLaw, PolynomialLaw
 from rlspi.task import Task
 
-BODIES: dict[type[Form], Callable[[Any, Task, Real], Body]] = {
-    PolynomialForm: polynomial.write,
-    GreedyForm: greedy.write,
+BODIES: dict[type[ControlLaw], Callable[[Any, Task, Real], Body]] = {
+    PolynomialLaw: polynomial.write,
+    LookaheadLaw: greedy.write,
 }
 
 
@@ -29,13 +29,13 @@ def write_c(
             "name must be up to 64 ASCII letters, digits and underscores, starting with a letter, "
             f"got {name!r:.80}"
         )
-    if type(policy._form) not in BODIES:
+    if type(policy.law) not in BODIES:
         raise TypeError(
             "This policy is your own Python function, which cannot be written as C. "
             "Export a learned one: see agent.verdict for why there is none yet."
         )
     real = Real(dtype)
-    body = BODIES[type(policy._form)](policy._form, policy.task, real)
+    body = BODIES[type(policy.law)](policy.law, policy.task, real)
     texts = frame.header(policy, name, real), frame.source(policy, name, real, body)
     paths = Path(folder, f"{name}.h"), Path(folder, f"{name}.c")
     Path(folder).mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The body of a `GreedyForm`: two polynomials, and the search of `GreedyLaw` around them."""
+"""The body of a `LookaheadLaw`: two polynomials, and the search of `LookaheadKernel` around them."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Iterable
 
 from rlspi._ext.greedy import LEVELS
 from rlspi._ext.poly import multiplication_plan
-from rlspi._forms import GreedyForm
 from rlspi._validation import Array, Indices
 from rlspi.export.dialect import Body, Real
+from rlspi.policy.laws import LookaheadLaw
 from rlspi.task import Task
 
 
-def write(form: GreedyForm, task: Task, real: Real) -> Body:
-    """As `GreedyLaw`, whose names it keeps."""
+def write(form: LookaheadLaw, task: Task, real: Real) -> Body:
+    """As `LookaheadKernel`, whose names it keeps."""
     n, m, number, choices = task.n_states, task.n_actions, real.name, LEVELS**task.n_actions
     low, high = form.limits
 

@@ -1,23 +1,23 @@
-"""The body of a `PolynomialForm`: straight-line code with one product for each monomial."""
+"""The body of a `PolynomialLaw`: straight-line code with one product for each monomial."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from rlspi._ext.poly import multiplication_plan
-from rlspi._forms import PolynomialForm
 from rlspi.export.dialect import Body, Real
+from rlspi.policy.laws import PolynomialLaw
 from rlspi.task import Task
 
 
-def write(form: PolynomialForm, task: Task, real: Real) -> Body:
-    """As `PolynomialLaw`: z is the scaled state, t1 to tn are z within the inner box."""
+def write(form: PolynomialLaw, task: Task, real: Real) -> Body:
+    """As `PolynomialKernel`: z is the scaled state, t1 to tn are z within the inner box."""
     n, used = task.n_states, form.weights.any(0)
     exponents = form.exponents[used]
     left, right, rows = multiplication_plan(exponents)
     # A form may be in raw units, whose powers a float cannot hold. Powers of two bring each
     # variable near to 1, and change no rounding.
-    shift = np.frexp(task._half_width / form.scale)[1]
+    shift = np.frexp(task.scaling.half_width / form.scale)[1]
     weights = np.ldexp(form.weights[:, used], exponents @ shift[:n] - shift[n:, None])
     slope = np.ldexp(form.slope, shift[:n] - shift[n:, None])
     scale, inner = np.ldexp(form.scale, shift), np.ldexp(form.inner, -shift[:n])

@@ -10,7 +10,7 @@ import numpy as np
 
 import rlspi
 from rlspi._archive import VERSION
-from rlspi._forms import GreedyForm
+from rlspi.policy.laws import LookaheadLaw
 
 FOLDER = Path(__file__).parent
 STATES = [[0.1, -0.2], [-0.25, 0.05], [2.0, 1.0]]
@@ -18,7 +18,7 @@ STATES = [[0.1, -0.2], [-0.25, 0.05], [2.0, 1.0]]
 
 def greedy(task):
     """A small policy of the form that looks ahead, for a double integrator."""
-    form = GreedyForm(
+    form = LookaheadLaw(
         centre=np.zeros(3),
         scale=np.array([0.3, 0.3, 0.5]),
         origin=np.zeros(3),

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from rlspi._ext.poly import Polynomials
-from rlspi._improve.outcome import Refusal, show
-from rlspi._improve.prediction import Prediction
 from rlspi._points import spread
 from rlspi._validation import Array
+from rlspi.design.outcome import DesignError, show
+from rlspi.model.regression import Prediction
 
 # Two steady states this close, in half-widths, count as the same.
 TOLERANCE = 0.03
@@ -26,13 +26,13 @@ def locate(prediction: Prediction) -> Array:
     points, merits = _descend(prediction, starts, box)
     best = points[np.argmin(merits + 1e-6 * np.square(points - box.mean(0)).sum(1))]
     if not np.isfinite(merits).any():
-        raise Refusal(
+        raise DesignError(
             "equilibrium",
             "The fitted plant has no steady state within the bounds, so there is no equilibrium "
             "to hold. Check the bounds, or gather data nearer to one.",
         )
     if np.abs(best - best.clip(*box)).max() > TOLERANCE:
-        where = task._centre + task._half_width * best
+        where = task.scaling.centre + task.scaling.half_width * best
         goal = "the set point" if task.equilibrium else "any equilibrium within the bounds"
         reason = (
             f"The fitted plant cannot hold {goal}: its nearest steady state "
@@ -40,9 +40,9 @@ def locate(prediction: Prediction) -> Array:
         )
         gaps = np.abs(prediction.statistics.visited)
         if task.equilibrium and gaps.max(1).min() > TOLERANCE:
-            nearest = show(gaps[np.argmin(gaps.max(1))] * task._half_width[:n])
+            nearest = show(gaps[np.argmin(gaps.max(1))] * task.scaling.half_width[:n])
             reason += f"The data never comes nearer to the set point than {nearest}. "
-        raise Refusal(
+        raise DesignError(
             "equilibrium",
             f"{reason}Gather data that rests near it, and add to the state any lag or delay that "
             "it lacks. If the plant truly cannot hold it, move it or widen action_bounds.",

@@ -4,5 +4,5 @@ Everything here is in scaled units, in which each box has a half-width of 1, and
 Each module imports only from those before it:
 
     outcome > prediction > steady, riccati > regulation > search > check > regulator
-    > manifold > world > values, audit > greedy > propose
+    > manifold > world > values, audit > > lookahead > propose
 """

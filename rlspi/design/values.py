@@ -13,9 +13,9 @@ import numpy as np
 
 from rlspi._ext.information import regress
 from rlspi._ext.poly import Polynomials
-from rlspi._forms import LONGEST_HOLD, Form, GreedyForm, PolynomialForm
-from rlspi._improve.world import World
 from rlspi._validation import Array, Indices
+from rlspi.design.world import World
+from rlspi.policy.laws import LONGEST_HOLD, ControlLaw, LookaheadLaw, PolynomialLaw
 
 # V has the highest degree up to this one, and up to this many features.
 TOP_DEGREE, BUDGET = 14, 550
@@ -28,15 +28,15 @@ ROUNDS, BACKUPS = 12, 3
 RIDGE = 1e-10
 
 
-def iterate(world: World, incumbent: Form | None) -> GreedyForm:
+def iterate(world: World, incumbent: ControlLaw | None) -> LookaheadLaw:
     """The policy that does best in closed loop, of the one from each round."""
     iteration, starts = _Iteration(world), world.starts(seed=1)
     form = best = iteration.first(incumbent)
 
-    def trial(form: GreedyForm) -> float:
+    def trial(form: LookaheadLaw) -> float:
         return float(world.run(world.law(form), starts, world.horizon).costs.mean())
 
-    warm = isinstance(incumbent, GreedyForm)
+    warm = isinstance(incumbent, LookaheadLaw)
     least, share, stale = trial(form) if warm else np.inf, 1.0, 0
     for _ in range(ROUNDS):
         for _ in range(BACKUPS):
@@ -73,21 +73,21 @@ class _Iteration:
         world, task = self.world, self.world.task
         pool = [self.rng.choice(world.visited, self.size)]
         for _ in range(8):
-            centre = task._centre.copy()
+            centre = task.scaling.centre.copy()
             centre[world.n :] = np.choose(self.rng.integers(2, size=world.m), task.action_bounds)
-            push = replace(PolynomialForm.linear(task, np.zeros((world.m, world.n))), centre=centre)
+            push = replace(PolynomialLaw.linear(task, np.zeros((world.m, world.n))), centre=centre)
             starts = self.rng.choice(np.concatenate(pool), self.size // 4)
             pool.append(world.run(world.law(push), starts, 2 * self.hold).ends)
         return np.concatenate(pool)
 
-    def first(self, incumbent: Form | None) -> GreedyForm:
+    def first(self, incumbent: ControlLaw | None) -> LookaheadLaw:
         """On the new prediction, the incumbent's V, or else the best that any V could be."""
         world, task, prediction = self.world, self.world.task, self.world.prediction
         used = prediction.weights.any(0)
-        form = GreedyForm(
-            centre=task._centre,
-            scale=task._half_width,
-            origin=task._centre,
+        form = LookaheadLaw(
+            centre=task.scaling.centre,
+            scale=task.scaling.half_width,
+            origin=task.scaling.centre,
             exponents=prediction.space.exponents[used],
             weights=prediction.weights[:, used],
             limits=world.limits,
@@ -98,7 +98,7 @@ class _Iteration:
             discount=np.array(world.discount),
             hold=np.array(self.hold),
         )
-        if not isinstance(incumbent, GreedyForm):
+        if not isinstance(incumbent, LookaheadLaw):
             return form
         # Each prediction has its own unit of cost.
         before = Polynomials.of(incumbent.exponents, incumbent.weights)
@@ -111,7 +111,7 @@ class _Iteration:
             floor=np.array(incumbent.floor * ratio),
         )
 
-    def back_up(self, form: GreedyForm, share: float) -> GreedyForm:
+    def back_up(self, form: LookaheadLaw, share: float) -> LookaheadLaw:
         """Move V this share of the way to its backup."""
         world, later = self.world, self.size // 4
         states = np.concatenate(

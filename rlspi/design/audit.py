@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from rlspi._ext.greedy import Model
 from rlspi._ext.law import Law
 from rlspi._ext.poly import Polynomials
-from rlspi._forms import Form, GreedyForm
-from rlspi._improve.outcome import Choice, Refusal, show
-from rlspi._improve.world import Runs, World
 from rlspi._validation import Array
+from rlspi.design.outcome import Candidate, DesignError, show
+from rlspi.design.world import Runs, World
+from rlspi.policy.laws import ControlLaw, LookaheadLaw
 
 # This share of the starts must be held.
 NEEDED = 0.9
@@ -25,7 +25,7 @@ DRAWS, ERRORS = 4, 2.0
 LEGS = 10
 
 
-def audit(world: World, form: Form, initial: Form | None) -> Choice:
+def audit(world: World, form: ControlLaw, initial: ControlLaw | None) -> Candidate:
     """Refuse a policy that does not stay in range, or does not clearly beat its rivals."""
     law, starts, n = world.law(form), world.starts(seed=2), world.n
     runs = world.run(law, starts, world.horizon)
@@ -33,7 +33,7 @@ def audit(world: World, form: Form, initial: Form | None) -> Choice:
     held = float(kept.mean())
     deed = "reaches the goal" if world.goals.any() else "stays in range"
     if held < NEEDED:
-        raise Refusal(
+        raise DesignError(
             "unstabilisable",
             f"The best global policy found {deed} from only {held:.0%} of the starts, on the "
             "fitted prediction. Gather more data, widen action_bounds, or raise the discount so "
@@ -47,7 +47,7 @@ def audit(world: World, form: Form, initial: Form | None) -> Choice:
         rivals["initial_policy"] = world.run(world.law(initial), starts, world.horizon).costs
     for name, costs in rivals.items():
         if not _beats(world, runs, costs):
-            raise Refusal(
+            raise DesignError(
                 "no_gain",
                 f"The best global policy found does not clearly beat {name} on the fitted "
                 "prediction. More data may help; otherwise keep to that.",
@@ -60,13 +60,13 @@ def audit(world: World, form: Form, initial: Form | None) -> Choice:
         f"On the fitted prediction, the global policy {deed} from {held:.0%} of {len(starts)} "
         f"visited states, and returns {scale * (idle - runs.costs).mean():.4g} over no control."
     )
-    if isinstance(form, GreedyForm):
+    if isinstance(form, LookaheadLaw):
         middle = ends[np.square(ends - np.median(ends, 0)).sum(1).argmin()]
-        state = task._centre[:n] + task._half_width[:n] * middle
-        form = replace(form, centre=np.concatenate([state, form.law(task)(state)]))
+        state = task.scaling.centre[:n] + task.scaling.half_width[:n] * middle
+        form = replace(form, centre=np.concatenate([state, form.kernel_for(task)(state)]))
     if not world.goals.any():
         reason += _long_run(world, law, ends[kept], form.centre[:n])
-    return Choice(form, reason, scale * float((runs.costs - _least(world, runs)).mean()), held)
+    return Candidate(form, reason, scale * float((runs.costs - _least(world, runs)).mean()), held)
 
 
 def _long_run(world: World, law: Law, ends: Array, centre: Array) -> str:
@@ -124,7 +124,7 @@ def _confirm(world: World, law: Law, starts: Array, runs: Runs, idle: Array) -> 
         if (
             world.run(law, starts, world.horizon, model=model).costs - runs.costs
         ).mean() > gain / 4:
-            raise Refusal(
+            raise DesignError(
                 "uncertain",
                 "The data is too scarce or too noisy to be sure of a global policy: the best one "
                 "does far worse on other predictions that fit the data as well. Gather more, "

@@ -16,9 +16,9 @@ import numpy as np
 from rlspi import _monomials
 from rlspi._ext.poly import Polynomials
 from rlspi._ext.rollout import LOST, Evaluation
-from rlspi._forms import PolynomialForm
-from rlspi._improve.regulation import Regulation
 from rlspi._validation import Array
+from rlspi.design.problem import Regulation
+from rlspi.policy.laws import PolynomialLaw
 
 # The policy has the highest degree up to this one, and up to this many features.
 TOP_DEGREE, BUDGET = 7, 130
@@ -68,12 +68,12 @@ class Search:
         weights[:, : self.problem.n] = -gain
         return weights
 
-    def form(self, weights: Array) -> PolynomialForm:
+    def form(self, weights: Array) -> PolynomialLaw:
         """The policy in scaled units."""
         box = self.problem.box[:, : self.problem.n]
         inner = box.mean(0) + INNER * (box - box.mean(0))
         size = self.problem.space.variables
-        return PolynomialForm(
+        return PolynomialLaw(
             np.zeros(size), np.ones(size), self.space.exponents[1:], weights, inner
         )
 

@@ -9,10 +9,10 @@ from math import log
 import numpy as np
 
 from rlspi._ext.stepwise import select
-from rlspi._improve.outcome import Refusal
 from rlspi._monomials import Space
-from rlspi._statistics import Layout, Statistics
 from rlspi._validation import Array, Indices
+from rlspi.data.sums import Layout, Statistics
+from rlspi.design.outcome import DesignError
 from rlspi.task import Task
 
 MOST_TERMS = 200
@@ -76,7 +76,9 @@ class Prediction:
     @property
     def box(self) -> Array:
         """The low and high ends of (x, u)."""
-        box: Array = (self.task._box - self.task._centre) / self.task._half_width
+        box: Array = (
+            self.task.scaling.bounds - self.task.scaling.centre
+        ) / self.task.scaling.half_width
         return box
 
     def covariance(self, row: int) -> Array:
@@ -117,7 +119,7 @@ def fit(
     linear, quadratic = (int((space.degrees <= top).sum()) for top in (1, 2))
     samples, needed = float(statistics.sums[0]), quadratic + 2 * linear
     if samples < needed:
-        raise Refusal("samples", _too_few(statistics, needed))
+        raise DesignError("samples", _too_few(statistics, needed))
     gram = statistics.sums[layout.where[: space.size, : space.size]]
     cross = statistics.sums[layout.where[space.size :, : space.size]]
     squares = statistics.sums[layout.where.diagonal()[space.size :]]
@@ -180,14 +182,14 @@ def _check_excitation(
             select(gram, gram[column], square, space.degrees, asked, forced, most, 0, floor)[2]
             <= floor
         ):
-            raise Refusal(
+            raise DesignError(
                 "excitation",
                 f"No excitation: action {j} is constant in the data, or follows from the state and "
                 "the other actions, so its effect cannot be told. Add noise or steps to it, with "
                 "`exploration` or in the recording.",
             )
     if (still := spreads[1 : 1 + n] < samples * 0.01**2).any():
-        raise Refusal(
+        raise DesignError(
             "excitation",
             f"Too little excitation: state {int(np.argmax(still))} varies by under 1% of its "
             "bounds in the data. Move the plant further, or narrow state_bounds.",

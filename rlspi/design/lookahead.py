@@ -9,27 +9,27 @@ import numpy as np
 
 from rlspi import _monomials
 from rlspi._ext.poly import Polynomials
-from rlspi._forms import GREEDY_ACTIONS, GREEDY_STATES, Form, PolynomialForm
-from rlspi._improve.audit import audit
-from rlspi._improve.outcome import Choice, Refusal
-from rlspi._improve.riccati import solve_riccati
-from rlspi._improve.steady import locate
-from rlspi._improve.values import iterate
-from rlspi._improve.world import World
 from rlspi._validation import Array
+from rlspi.design.audit import audit
+from rlspi.design.lqr import solve_riccati
+from rlspi.design.operating_point import locate
+from rlspi.design.outcome import Candidate, DesignError
+from rlspi.design.values import iterate
+from rlspi.design.world import World
+from rlspi.policy.laws import GREEDY_ACTIONS, GREEDY_STATES, ControlLaw, PolynomialLaw
 
 
-def propose(world: World, incumbent: Form | None, initial: Form | None) -> Choice:
+def propose(world: World, incumbent: ControlLaw | None, initial: ControlLaw | None) -> Candidate:
     _check_task(world)
     if world.ignores_state() and not world.goals.any():
         # Only survival counts, so V is flat between cliffs, which no polynomial is.
-        with suppress(Refusal):
+        with suppress(DesignError):
             if (centring := _centring(world)) is not None:
                 return audit(world, centring, initial)
     return audit(world, iterate(world, incumbent), initial)
 
 
-def _centring(world: World) -> Form | None:
+def _centring(world: World) -> ControlLaw | None:
     """The LQR about the steady state that is nearest to the middle of the data."""
     prediction, task, n = world.prediction, world.task, world.n
     space, weights = prediction.space, prediction.weights.copy()
@@ -41,11 +41,13 @@ def _centring(world: World) -> Form | None:
     found = solve_riccati(np.eye(n) + slope[:, :n], slope[:, n:], np.eye(space.variables), 1.0)
     if found is None:
         return None
-    centre = task._centre + task._half_width * point
-    return replace(PolynomialForm.linear(task, found.gain), centre=centre, scale=task._half_width)
+    centre = task.scaling.centre + task.scaling.half_width * point
+    return replace(
+        PolynomialLaw.linear(task, found.gain), centre=centre, scale=task.scaling.half_width
+    )
 
 
-def action_values(world: World, form: Form, z: Array) -> Array:
+def action_values(world: World, form: ControlLaw, z: Array) -> Array:
     """Q of a policy at the scaled rows (x, u), by running it on the prediction."""
     n, discount, prediction = world.n, world.discount, world.prediction
     first = world.kernel(z)
@@ -61,29 +63,29 @@ def action_values(world: World, form: Form, z: Array) -> Array:
 
 def _check_task(world: World) -> None:
     if world.n > GREEDY_STATES or world.m > GREEDY_ACTIONS:
-        raise Refusal(
+        raise DesignError(
             "size",
             f"This task needs a global policy, which is limited to {GREEDY_STATES} states and "
             f"{GREEDY_ACTIONS} actions; it has {world.n} and {world.m}. Give independent states, "
             "an equilibrium and a reward that peaks there, to learn a regulator.",
         )
     if not (world.limits[0] < world.limits[1]).all():
-        raise Refusal("excitation", "The data lies outside state_bounds. Check their units.")
+        raise DesignError("excitation", "The data lies outside state_bounds. Check their units.")
     if world.unexplained > 0.2:
-        raise Refusal(
+        raise DesignError(
             "terminal",
             "Episodes end among states that they also pass through, so the endings cannot be "
             "predicted. They must come from single states crossing thresholds, and a time limit "
             "must not be given as termination.",
         )
     if world.ignores_state() and not world.walls.any():
-        raise Refusal(
+        raise DesignError(
             "reward",
             "The reward does not depend on the state in the data, and no episode has ended, so "
             "any goal has never been seen. Shape the reward, or start some trials near the goal.",
         )
     if not world.goals.any() and _rewards_leaving(world):
-        raise Refusal(
+        raise DesignError(
             "reward",
             "The reward only rises towards the ends of state_bounds. Rewards are maximised: if "
             "this is a cost, change its sign.",

@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlspi._agent import Agent, reach, seeds
 from rlspi._ext.classic import ClassicLearner
 from rlspi._ext.poly import Polynomials
 from rlspi._ext.sweep import Sweep
-from rlspi._forms import PolynomialForm
 from rlspi._points import spread
 from rlspi._validation import Array, as_count, as_flag, as_positive, as_rows, check_finite
+from rlspi.agents.base import Agent, reach, seeds
 from rlspi.basis import PolynomialBasis
 from rlspi.errors import DivergenceError
 from rlspi.policy import Policy
+from rlspi.policy.laws import PolynomialLaw
 from rlspi.results import Verdict
 from rlspi.rls import RLS
 from rlspi.task import Task
@@ -103,7 +103,7 @@ class ClassicRLSPI(Agent):
         super().__init__(task, initial_policy, forgetting, period, trial_length)
         if task.equilibrium is not None and task.equilibrium[1] is None:
             raise ValueError("ClassicRLSPI needs u_eq in equilibrium=(x_eq, u_eq); RLSPI finds it")
-        n, centre = task.n_states, task._centre
+        n, centre = task.n_states, task.scaling.centre
         self._phi = _as_basis(q_basis, len(centre), "q_basis")
         self._psi = _as_basis(policy_basis, n, "policy_basis")
         rls = RLS(len(self._phi), covariance, forgetting)
@@ -140,12 +140,12 @@ class ClassicRLSPI(Agent):
         self._attach(core, exploration, safe_bounds)
         self._install(law)
 
-    def _form(self, omega: Array) -> PolynomialForm:
-        centre, exponents = self._task._centre, self._psi.exponents
+    def _form(self, omega: Array) -> PolynomialLaw:
+        centre, exponents = self._task.scaling.centre, self._psi.exponents
         # The paper's polynomial holds everywhere that it does not overflow.
         far = 1e150 ** (1 / max(1, exponents.sum(1).max()))
         inner = np.outer([-far, far], np.ones(self._task.n_states))
-        return PolynomialForm(centre, np.ones(len(centre)), exponents, omega, inner)
+        return PolynomialLaw(centre, np.ones(len(centre)), exponents, omega, inner)
 
     @property
     def policy(self) -> Policy:
@@ -162,7 +162,7 @@ class ClassicRLSPI(Agent):
         return self.verdict
 
     def _q(self, z: Array) -> Array:
-        return self._phi(z - self._task._centre) @ self._core.theta()
+        return self._phi(z - self._task.scaling.centre) @ self._core.theta()
 
     def _on_schedule(self) -> None:
         raise DivergenceError(f"Diverged by step {self.steps:,}. {self.verdict.reason}")
@@ -195,7 +195,7 @@ def _training_set(task: Task, given: ArrayLike | None, features: int) -> Array:
         grid = (
             np.array([*product(np.linspace(-1, 1, 11), repeat=n)]) if n < 3 else spread(64 * n, n)
         )
-        points = task._centre[:n] + grid * task._half_width[:n] / 3
+        points = task.scaling.centre[:n] + grid * task.scaling.half_width[:n] / 3
     if not 0 < len(points) * features <= MAX_TRAINING_CELLS:
         raise ValueError(
             f"training_set has {len(points):,} rows; with {features:,} features it needs at least "

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlspi._native import as_function
 from rlspi._validation import Array
+from rlspi.plant.native import as_function
 from rlspi.task import Task, check_task
 
 

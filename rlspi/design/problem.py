@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from rlspi._ext.poly import Polynomials
-from rlspi._improve.outcome import Refusal, show
-from rlspi._improve.prediction import Prediction
-from rlspi._improve.riccati import Linear, solve_riccati
-from rlspi._improve.steady import TOLERANCE, convex, costate_map, newton_step
 from rlspi._points import spread
 from rlspi._validation import Array
+from rlspi.design.lqr import Linear, solve_riccati
+from rlspi.design.operating_point import TOLERANCE, convex, costate_map, newton_step
+from rlspi.design.outcome import DesignError, show
+from rlspi.model.regression import Prediction
 
 # How far from the middle of its bounds a state is predicted, in half-widths: if it enters the
 # prediction nonlinearly; if that is also of high degree and leaves a residual; and if linearly.
@@ -32,7 +32,10 @@ class Regulation:
         self.n, self.m, self.discount = task.n_states, task.n_actions, task.discount
         n, d = self.n, self.space.variables
         self.point, self.box = point, prediction.box - point
-        self.centre, self.scale = task._centre + task._half_width * point, task._half_width
+        self.centre, self.scale = (
+            task.scaling.centre + task.scaling.half_width * point,
+            task.scaling.half_width,
+        )
         self.weights = weights = self.space.shift(prediction.weights, point)
         self.drift, self.rest_cost = weights[:n, 0].copy(), float(weights[n, 0])
         self.is_declared = task.equilibrium is not None and task.equilibrium[1] is not None
@@ -68,13 +71,13 @@ class Regulation:
         costs = Polynomials.of(self.space.exponents, self.weights[self.n :])(points)[:, 0]
         self.typical = float(np.abs(costs).mean())
         if self.typical < 1e-9:
-            raise Refusal(
+            raise DesignError(
                 "reward",
                 "The reward does not depend on the state or the action, so no policy is better "
                 "than another. Give one that peaks where the plant should be held.",
             )
         if (costs < 0).mean() > 0.8:
-            raise Refusal(
+            raise DesignError(
                 "reward",
                 "The reward is higher away from the equilibrium than at it. Rewards are "
                 "maximised: if this is a cost, change its sign.",
@@ -118,13 +121,13 @@ class Regulation:
                 self.bend = tried
                 return solution
             if lowest < -0.2 * self.typical:
-                raise Refusal(
+                raise DesignError(
                     "reward",
                     "The reward rises as some state or action leaves the equilibrium, so holding "
                     "it is not best. Rewards are maximised: if this is a cost, change its sign, "
                     "and check the sign of each term.",
                 )
-        raise Refusal(
+        raise DesignError(
             "unstabilisable",
             "By the data, the plant cannot be stabilised: near the equilibrium it has a mode "
             "that does not decay, and that the actions do not reach.",
@@ -148,12 +151,12 @@ class Regulation:
         unstable = [v for v in np.linalg.eigvals(self.a) if abs(v) >= 1]
         pencils = [np.c_[self.a - v * np.eye(self.n), self.b] for v in unstable]
         if any(np.linalg.svd(pencil, compute_uv=False)[-1] < 1e-7 for pencil in pencils):
-            raise Refusal(
+            raise DesignError(
                 "unstabilisable",
                 "By the data, the plant cannot be stabilised: the actions do not reach one of its "
                 "unstable modes.",
             )
-        raise Refusal(
+        raise DesignError(
             "discount",
             f"With discount={self.discount:g}, the optimal policy lets the plant drift away, "
             "because the cost of that comes too late to count. Raise the discount towards 1.",
@@ -169,7 +172,7 @@ class Regulation:
         if np.abs(offset).max() > TOLERANCE:
             errors = 4 * np.sqrt([abs(prediction.covariance(row)[0, 0]) for row in range(n)])
             if (np.abs(self.drift) > errors + prediction.misfit + 1e-9).any():
-                raise Refusal(
+                raise DesignError(
                     "equilibrium",
                     f"The data contradicts the equilibrium: from x = {show(self.centre[:n])} with "
                     f"u = {show(self.centre[n:])}, the state moves by "
@@ -180,7 +183,7 @@ class Regulation:
         step = newton_step(bend, self.unbalanced, self.slope, np.zeros(n), self.discount)
         if np.abs(step).max() > 2 * TOLERANCE and step @ bend @ step > 0.01 * self.typical:
             better = self.centre + self.scale * step
-            raise Refusal(
+            raise DesignError(
                 "equilibrium",
                 f"The reward prefers another steady state to the equilibrium, near x = "
                 f"{show(better[:n])}, u = {show(better[n:])}. Make the reward peak at the "

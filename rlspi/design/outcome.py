@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rlspi._forms import Form
 from rlspi._validation import Array
+from rlspi.policy.laws import ControlLaw
 
 
-class Refusal(Exception):
+class DesignError(Exception):
     """No policy passed. `cause` is one word, and `reason` says what to change."""
 
     def __init__(self, cause: str, reason: str, held: float | None = None) -> None:
@@ -17,10 +17,10 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True)
-class Choice:
+class Candidate:
     """A policy that passed, in the user's units, and what the check found."""
 
-    form: Form
+    form: ControlLaw
     reason: str
     cost: float
     held: float

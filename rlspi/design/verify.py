@@ -9,10 +9,10 @@ import numpy as np
 from rlspi._ext.law import Law
 from rlspi._ext.poly import Polynomials
 from rlspi._ext.rollout import Rescaled, Rollouts
-from rlspi._forms import Form
-from rlspi._improve.outcome import Refusal, show
-from rlspi._improve.regulation import Regulation
 from rlspi._validation import Array
+from rlspi.design.outcome import DesignError, show
+from rlspi.design.problem import Regulation
+from rlspi.policy.laws import ControlLaw
 
 # The starts cover this share of the state box. All must settle: from one that is lost, nothing
 # shows that the policy does better than no control.
@@ -45,12 +45,12 @@ class Check:
         self.problem = problem
         self.starts = problem.starts(64 if problem.n < 3 else 128, cover, skip=10_000)
 
-    def law(self, form: Form) -> Law:
-        return Rescaled(form.law(self.problem.task), self.problem.centre, self.problem.scale)
+    def law(self, form: ControlLaw) -> Law:
+        return Rescaled(form.kernel_for(self.problem.task), self.problem.centre, self.problem.scale)
 
     def run(
         self,
-        form: Form,
+        form: ControlLaw,
         starts: Array,
         horizon: int,
         weights: Array | None = None,
@@ -63,12 +63,12 @@ class Check:
         rollouts = Rollouts(kernel, problem.linear.value, problem.discount, *problem.trusted)
         return rollouts.run(self.law(form), starts, horizon, radius)
 
-    def _closed_loop(self, form: Form, slope: Array) -> Array:
+    def _closed_loop(self, form: ControlLaw, slope: Array) -> Array:
         problem, n = self.problem, self.problem.n
         gain = form.gain(problem.task) * problem.scale[:n] / problem.scale[n:, None]
         return np.eye(n) + slope[:, :n] - slope[:, n:] @ gain
 
-    def score(self, form: Form, weights: Array | None = None) -> Score:
+    def score(self, form: ControlLaw, weights: Array | None = None) -> Score:
         """On the prediction, or on another with these weights."""
         problem, n = self.problem, self.problem.n
         slope = problem.slope if weights is None else weights[:n, 1 : 1 + n + problem.m]
@@ -85,7 +85,7 @@ class Check:
         return Score(costs, True)
 
     def loses_to(
-        self, score: Score, rival: Form, margin: float = 0.005, weights: Array | None = None
+        self, score: Score, rival: ControlLaw, margin: float = 0.005, weights: Array | None = None
     ) -> bool:
         """Whether `rival` holds a start that the scored policy loses, or costs less on the rest."""
         costs, ends = self.run(rival, self.starts, self.problem.horizon, weights)
@@ -93,7 +93,7 @@ class Check:
         lost = (theirs & ~ours & (np.abs(ends).max(1) <= RADIUS)).any()
         return bool(lost or score.cost > costs[ours].mean() + margin * abs(score.cost))
 
-    def confirm(self, form: Form, score: Score, idle: Form) -> None:
+    def confirm(self, form: ControlLaw, score: Score, idle: ControlLaw) -> None:
         """Refuse a policy that fails on other predictions which fit the data nearly as well."""
         problem, prediction, n = self.problem, self.problem.prediction, self.problem.n
         if prediction.unexplained < 1e-8:
@@ -114,7 +114,7 @@ class Check:
             sure &= other.held >= score.held - 0.1
             sure &= other.held < score.held or not self.loses_to(other, idle, 0.02, weights)
         if not sure:
-            raise Refusal(
+            raise DesignError(
                 "uncertain",
                 "The data is too scarce or too noisy to be sure of any policy: the best one fails "
                 "on other predictions that fit the data as well. Gather more, with stronger "
@@ -122,11 +122,11 @@ class Check:
                 score.held,
             )
 
-    def _confirm_steady_input(self, form: Form, drifts: Array) -> None:
+    def _confirm_steady_input(self, form: ControlLaw, drifts: Array) -> None:
         problem, n = self.problem, self.problem.n
         offsets = np.linalg.solve(np.eye(n) - self._closed_loop(form, problem.slope), drifts.T)
         if (offset := np.sqrt(np.square(offsets).mean(1))).max() > STEADY:
-            raise Refusal(
+            raise DesignError(
                 "uncertain",
                 "The data does not determine the steady input well enough: the state could settle "
                 f"{show(offset * problem.scale[:n])} from its target. Give the steady input, or "

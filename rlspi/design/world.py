@@ -11,11 +11,11 @@ from rlspi._ext.greedy import Model
 from rlspi._ext.law import Law
 from rlspi._ext.poly import Polynomials
 from rlspi._ext.rollout import Rescaled
-from rlspi._forms import Form, PolynomialForm
-from rlspi._improve.manifold import Manifold
-from rlspi._improve.prediction import Prediction
 from rlspi._points import spread
 from rlspi._validation import Array, Indices
+from rlspi.design.manifold import Manifold
+from rlspi.model.regression import Prediction
+from rlspi.policy.laws import ControlLaw, PolynomialLaw
 
 # The prediction is believed this many half-widths beyond the state box, and beyond the data.
 PAST_BOX, PAST_DATA = 0.25, 0.15
@@ -94,9 +94,9 @@ class World:
         return Model(self.kernel, self.limits, self.exits, self.discount)
 
     @property
-    def idle(self) -> Form:
+    def idle(self) -> ControlLaw:
         """No control."""
-        return PolynomialForm.linear(self.task, np.zeros((self.m, self.n)))
+        return PolynomialLaw.linear(self.task, np.zeros((self.m, self.n)))
 
     def ignores_state(self) -> bool:
         """Whether the reward, short of an ending, depends on the action alone."""
@@ -121,8 +121,10 @@ class World:
             chosen[k] = inner[distances.argmax()]
         return chosen
 
-    def law(self, form: Form) -> Law:
-        return Rescaled(form.law(self.task), self.task._centre, self.task._half_width)
+    def law(self, form: ControlLaw) -> Law:
+        return Rescaled(
+            form.kernel_for(self.task), self.task.scaling.centre, self.task.scaling.half_width
+        )
 
     def run(
         self, law: Law, starts: Array, steps: int, hold: int = 1, model: Model | None = None

@@ -10,8 +10,8 @@ import numpy as np
 
 from rlspi._ext.poly import Caller
 from rlspi._extras import require
-from rlspi._forms import Form, FunctionForm, PolynomialForm
 from rlspi._validation import Array, as_floats, check_finite
+from rlspi.policy.laws import ControlLaw, FunctionLaw, PolynomialLaw
 from rlspi.task import Task
 
 
@@ -22,16 +22,21 @@ class Policy(Caller):
     Actions are always within their bounds.
     """
 
-    __slots__ = ("_form", "_passed", "_task")
+    __slots__ = ("_law", "_passed", "_task")
 
-    def __init__(self, task: Task, form: Form, passed: bool = False) -> None:
-        super().__init__(form.law(task))
-        self._task, self._form, self._passed = task, form, passed
+    def __init__(self, task: Task, law: ControlLaw, passed: bool = False) -> None:
+        super().__init__(law.kernel_for(task))
+        self._task, self._law, self._passed = task, law, passed
 
     @property
     def task(self) -> Task:
         """The task that this policy is for."""
         return self._task
+
+    @property
+    def law(self) -> ControlLaw:
+        """The plain data that defines it, as a checkpoint stores it."""
+        return self._law
 
     @property
     def passed(self) -> bool:
@@ -41,13 +46,13 @@ class Policy(Caller):
     @property
     def equilibrium(self) -> tuple[Array, Array]:
         """The `(x_eq, u_eq)` that it regulates to, declared or found."""
-        centre, n = self._form.centre.copy(), self._task.n_states
+        centre, n = self.law.centre.copy(), self._task.n_states
         return centre[:n], centre[n:]
 
     @property
     def gain(self) -> Array:
         """K, of shape (m, n), in `u ~ u_eq - K (x - x_eq)` near the equilibrium."""
-        return self._form.gain(self._task)
+        return self.law.gain(self._task)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this policy to one file, atomically. `rlspi.load` reads it."""
@@ -74,7 +79,7 @@ class Policy(Caller):
         return policy_system(require("control", "control"), self, name, inputs, outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Policy, (self._task, self._form, self._passed)
+        return Policy, (self._task, self.law, self._passed)
 
     def __repr__(self) -> str:
         sizes = f"{self._task.n_states} states, {self._task.n_actions} actions"
@@ -87,13 +92,13 @@ def as_policy(task: Task, given: Any) -> Policy:
     if isinstance(given, Policy):
         if (given.task.n_actions, given.task.n_states) != shape:
             raise ValueError(f"initial_policy must have {shape[1]} states and {shape[0]} actions")
-        return Policy(task, given._form)
+        return Policy(task, given.law)
     if callable(given):
-        return Policy(task, FunctionForm(task._centre, task._half_width, given))
+        return Policy(task, FunctionLaw(task.scaling.centre, task.scaling.half_width, given))
     gain = np.zeros(shape) if given is None else as_floats(given, "initial_policy")
     if np.atleast_2d(gain).shape != shape:
         raise ValueError(
             f"initial_policy must be a callable or a gain of shape {shape}, got shape {gain.shape}"
         )
     check_finite(gain, "initial_policy")
-    return Policy(task, PolynomialForm.linear(task, gain.reshape(shape)))
+    return Policy(task, PolynomialLaw.linear(task, gain.reshape(shape)))

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlspi._ext.greedy import GreedyLaw, Model
-from rlspi._ext.law import Law, PolynomialLaw, PythonLaw
+from rlspi._ext.greedy import LookaheadKernel, Model
+from rlspi._ext.law import Law, PolynomialKernel, PythonLaw
 from rlspi._ext.poly import Polynomials
 from rlspi._validation import Array, Indices, check_finite
 from rlspi.basis import PolynomialBasis
@@ -21,18 +21,18 @@ GREEDY_STATES, GREEDY_ACTIONS, LONGEST_HOLD = 6, 2, 8
 
 
 @dataclass(frozen=True)
-class Form:
+class ControlLaw:
     """`centre` is the (x, u) that the policy holds, and `scale` the size of one scaled unit."""
 
     centre: Array
     scale: Array
 
-    def law(self, task: Task) -> Law:
+    def kernel_for(self, task: Task) -> Law:
         raise NotImplementedError
 
     def gain(self, task: Task) -> Array:
         """Minus the slope at the centre, by central differences."""
-        n, law = task.n_states, self.law(task)
+        n, law = task.n_states, self.kernel_for(task)
         steps = np.diag(1e-6 * self.scale[:n])
         rise = law(self.centre[:n] - steps) - law(self.centre[:n] + steps)
         gain: Array = rise.T / (2 * steps.diagonal())
@@ -55,7 +55,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class PolynomialForm(Form):
+class PolynomialLaw(ControlLaw):
     """A polynomial of the scaled state inside the box `inner`, and a straight line beyond it."""
 
     exponents: Indices
@@ -63,11 +63,11 @@ class PolynomialForm(Form):
     inner: Array
 
     @classmethod
-    def linear(cls, task: Task, gain: Array) -> PolynomialForm:
+    def linear(cls, task: Task, gain: Array) -> PolynomialLaw:
         """u = u_eq - gain (x - x_eq)."""
         n = task.n_states
         scale = np.ones(n + task.n_actions)
-        return cls(task._centre, scale, np.eye(n, dtype=np.intp), -gain, np.zeros((2, n)))
+        return cls(task.scaling.centre, scale, np.eye(n, dtype=np.intp), -gain, np.zeros((2, n)))
 
     @property
     def slope(self) -> Array:
@@ -76,15 +76,15 @@ class PolynomialForm(Form):
         slope: Array = self.weights[:, linear] @ self.exponents[linear]
         return slope
 
-    def kernel(self, bounds: Any, keep_zeros: bool = False) -> PolynomialLaw:
+    def kernel(self, bounds: Any, keep_zeros: bool = False) -> PolynomialKernel:
         n = self.exponents.shape[1]
-        return PolynomialLaw(
+        return PolynomialKernel(
             Polynomials.of(self.exponents, self.weights, keep_zeros),
             *(self.centre[:n], 1 / self.scale[:n], self.inner, self.slope),
             *(self.centre[n:], self.scale[n:], bounds),
         )
 
-    def law(self, task: Task) -> Law:
+    def kernel_for(self, task: Task) -> Law:
         return self.kernel(task.action_bounds)
 
     def gain(self, task: Task) -> Array:
@@ -99,7 +99,7 @@ class PolynomialForm(Form):
 
 
 @dataclass(frozen=True)
-class GreedyForm(Form):
+class LookaheadLaw(ControlLaw):
     """The action with the least predicted cost over `hold` steps, plus V of where it leads.
 
     Scaled units are measured from `origin`; `centre` is only where the policy tends to end up.
@@ -119,9 +119,9 @@ class GreedyForm(Form):
     discount: Array
     hold: Indices
 
-    def law(self, task: Task) -> Law:
+    def kernel_for(self, task: Task) -> Law:
         prediction = Polynomials.of(self.exponents, self.weights)
-        return GreedyLaw(
+        return LookaheadKernel(
             Model(prediction, self.limits, self.exits, float(self.discount)),
             Polynomials.of(self.root_exponents, self.root_weights),
             *(float(self.floor), int(self.hold), self.origin, self.scale, task.action_bounds),
@@ -149,14 +149,14 @@ class GreedyForm(Form):
 
 
 @dataclass(frozen=True)
-class FunctionForm(Form):
+class FunctionLaw(ControlLaw):
     """The user's own controller, which cannot be saved or exported."""
 
     function: Callable[[Array], ArrayLike]
 
-    def law(self, task: Task) -> Law:
+    def kernel_for(self, task: Task) -> Law:
         return PythonLaw(self.function, task.n_states, *task.action_bounds)
 
 
 # The forms that a checkpoint can hold, by their name there.
-STORED: dict[str, type[Form]] = {"polynomial": PolynomialForm, "greedy": GreedyForm}
+STORED: dict[str, type[ControlLaw]] = {"polynomial": PolynomialLaw, "greedy": LookaheadLaw}

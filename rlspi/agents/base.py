@@ -112,7 +112,7 @@ class Agent:
     @exploration.setter
     def exploration(self, size: ArrayLike | None) -> None:
         m = self._task.n_actions
-        usual = self._usual_exploration() * self._task._half_width[-m:]
+        usual = self._usual_exploration() * self._task.scaling.half_width[-m:]
         given = usual if size is None else as_floats(size, "exploration")
         given = as_vector(np.full(m, given) if given.ndim == 0 else given, m, "exploration")
         if check_finite(given, "exploration").min() < 0:
@@ -358,5 +358,5 @@ def seeds(rng: Any) -> list[list[int]]:
 
 def reach(task: Task, times: float) -> Array:
     """The state box, grown about its middle."""
-    middle, half = np.mean(task.state_bounds, 0), task._half_width[: task.n_states]
+    middle, half = np.mean(task.state_bounds, 0), task.scaling.half_width[: task.n_states]
     return np.array([middle - times * half, middle + times * half])

@@ -7,18 +7,18 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from rlspi._agent import Agent, reach, seeds
 from rlspi._ext.learner import NEVER
 from rlspi._ext.moments import MomentLearner
 from rlspi._ext.poly import Polynomials
-from rlspi._forms import PolynomialForm
-from rlspi._improve.outcome import Refusal
-from rlspi._improve.prediction import fit
-from rlspi._improve.propose import action_values, choose
-from rlspi._statistics import Statistics, choose_degree, layout
 from rlspi._validation import Array
+from rlspi.agents.base import Agent, reach, seeds
+from rlspi.data.sums import Statistics, choose_degree, layout
+from rlspi.design.outcome import DesignError
+from rlspi.design.propose import action_values, choose
 from rlspi.errors import LearningError
+from rlspi.model.regression import fit
 from rlspi.policy import Policy
+from rlspi.policy.laws import PolynomialLaw
 from rlspi.results import Verdict
 from rlspi.task import Task
 
@@ -77,7 +77,7 @@ class RLSPI(Agent):
         self._settings["max_degree"] = degree
         self._layout = layout(task.n_states, task.n_actions, degree)
         self._policy = self._initial
-        centre, half_width = task._centre, task._half_width
+        centre, half_width = task.scaling.centre, task.scaling.half_width
         core = MomentLearner(
             self._initial._kernel, centre, 1 / half_width, reach(task, REACH), seeds(rng)
         )
@@ -85,7 +85,7 @@ class RLSPI(Agent):
             Polynomials.features(self._layout.space.exponents),
             self._layout.start,
             self._layout.index,
-            (task._box.mean(0) - centre) / half_width,
+            (task.scaling.bounds.mean(0) - centre) / half_width,
             self._settings["forgetting"],
         )
         self._attach(core, exploration, safe_bounds)
@@ -115,13 +115,13 @@ class RLSPI(Agent):
                 verdict = replace(verdict, degree=prediction.degree)
                 choice = choose(
                     prediction,
-                    self._policy._form if self._policy is not self._initial else None,
-                    self._initial._form if self._has_initial else None,
+                    self._policy.law if self._policy is not self._initial else None,
+                    self._initial.law if self._has_initial else None,
                 )
-            except Refusal as no:
+            except DesignError as no:
                 verdict = replace(verdict, cause=no.cause, reason=no.reason, held=no.held)
                 if self._policy.passed and no.cause not in NO_EVIDENCE:
-                    self._policy = Policy(self._task, self._policy._form, passed=False)
+                    self._policy = Policy(self._task, self._policy.law, passed=False)
             else:
                 found = {"reason": choice.reason, "cost": choice.cost, "held": choice.held}
                 verdict = replace(verdict, passed=True, **found)  # type: ignore[arg-type]
@@ -147,7 +147,7 @@ class RLSPI(Agent):
     def _usual_exploration(self) -> float:
         # Once there is a regulator, samples near its own actions are worth the most.
         learned = self._policy is not self._initial
-        return 0.4 if learned and isinstance(self._policy._form, PolynomialForm) else 0.8
+        return 0.4 if learned and isinstance(self._policy.law, PolynomialLaw) else 0.8
 
     def _adopt(self, policy: Policy) -> None:
         self._install(policy._kernel)
@@ -161,9 +161,9 @@ class RLSPI(Agent):
     def _q(self, z: Array) -> Array:
         try:
             prediction = fit(self._task, self._layout, self._statistics())
-            scaled = (z - self._task._centre) / self._task._half_width
-            return action_values(prediction, self._policy._form, scaled)
-        except Refusal as no:
+            scaled = (z - self._task.scaling.centre) / self._task.scaling.half_width
+            return action_values(prediction, self._policy.law, scaled)
+        except DesignError as no:
             raise LearningError(f"There is no estimate of Q. {no.reason}") from None
 
     def _reschedule(self) -> None:

@@ -7,17 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlspi._forms import Form, PolynomialForm
-from rlspi._improve.check import COVER, Check
-from rlspi._improve.outcome import Choice, Refusal, show
-from rlspi._improve.prediction import Prediction
-from rlspi._improve.regulation import Regulation
-from rlspi._improve.search import Search
-from rlspi._improve.steady import locate
 from rlspi._validation import Array
+from rlspi.design.operating_point import locate
+from rlspi.design.outcome import Candidate, DesignError, show
+from rlspi.design.problem import Regulation
+from rlspi.design.search import Search
+from rlspi.design.verify import COVER, Check
+from rlspi.model.regression import Prediction
+from rlspi.policy.laws import ControlLaw, PolynomialLaw
 
 
-def propose(prediction: Prediction, incumbent: Form | None, initial: Form | None) -> Choice:
+def propose(
+    prediction: Prediction, incumbent: ControlLaw | None, initial: ControlLaw | None
+) -> Candidate:
     """The best regulator on this prediction or, if none passes there, on a coarser one.
 
     A few jolts in the data, such as from an end stop, bend a fit of high degree wildly near the
@@ -26,11 +28,11 @@ def propose(prediction: Prediction, incumbent: Form | None, initial: Form | None
     problem = Regulation(prediction, locate(prediction))
     try:
         return _best(problem, incumbent, initial)
-    except Refusal as refusal:
+    except DesignError as refusal:
         if refusal.held is None:
             raise
         for coarse in prediction.coarser():
-            with suppress(Refusal):
+            with suppress(DesignError):
                 choice = _best(Regulation(coarse, locate(coarse)), incumbent, initial)
                 if Check(problem, COVER / 3).score(choice.form).held >= 0.8:
                     note = (
@@ -41,16 +43,18 @@ def propose(prediction: Prediction, incumbent: Form | None, initial: Form | None
         raise
 
 
-def _best(problem: Regulation, incumbent: Form | None, initial: Form | None) -> Choice:
+def _best(
+    problem: Regulation, incumbent: ControlLaw | None, initial: ControlLaw | None
+) -> Candidate:
     problem.check_declared()
     problem.check_stable()
     search, check, n = Search(problem), Check(problem), problem.n
 
-    def in_user_units(weights: Array) -> Form:
+    def in_user_units(weights: Array) -> ControlLaw:
         return replace(search.form(weights), centre=problem.centre, scale=problem.scale)
 
     starts = [search.linear(problem.linear.gain)]
-    if isinstance(incumbent, PolynomialForm) and incumbent.weights.shape == starts[0].shape:
+    if isinstance(incumbent, PolynomialLaw) and incumbent.weights.shape == starts[0].shape:
         starts.append(incumbent.weights)
     objectives, losses = map(list, zip(*map(search.objective, starts), strict=True))
     if min(losses) > 0:
@@ -70,7 +74,7 @@ def _best(problem: Regulation, incumbent: Form | None, initial: Form | None) -> 
             if (rival := check.score(other)).held > score.held:
                 form, score = other, rival
     if score.held < 1:
-        raise Refusal(
+        raise DesignError(
             "unstabilisable",
             f"No policy was found that stabilises the plant across state_bounds: the best holds "
             f"{score.held:.0%} of the starts in their inner {COVER:.0%}, without going far "
@@ -83,7 +87,7 @@ def _best(problem: Regulation, incumbent: Form | None, initial: Form | None) -> 
         rivals["initial_policy"] = initial
     for name, other in rivals.items():
         if check.loses_to(score, other):
-            raise Refusal(
+            raise DesignError(
                 "no_gain",
                 f"The best policy found does worse than {name} on the fitted prediction. More "
                 "data may help; otherwise keep to that.",
@@ -95,16 +99,16 @@ def _best(problem: Regulation, incumbent: Form | None, initial: Form | None) -> 
         f"On the fitted prediction, the policy brings all {len(check.starts)} "
         f"starts to x = {show(problem.centre[:n])}, u = {show(problem.centre[n:])}."
     )
-    return Choice(form, reason, score.cost * problem.prediction.reward_scale, score.held)
+    return Candidate(form, reason, score.cost * problem.prediction.reward_scale, score.held)
 
 
-def action_values(prediction: Prediction, form: Form, z: Array) -> Array:
+def action_values(prediction: Prediction, form: ControlLaw, z: Array) -> Array:
     """Q of a policy at the scaled rows (x, u), by running it on the prediction.
 
     With no discount, returns are measured from the reward at the policy's equilibrium.
     """
     task, n = prediction.task, prediction.task.n_states
-    point = (form.centre - task._centre) / task._half_width
+    point = (form.centre - task.scaling.centre) / task.scaling.half_width
     problem, z = Regulation(prediction, point), z - point
     first = problem.kernel(z)
     later, _ = Check(problem).run(

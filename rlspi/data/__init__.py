@@ -1,0 +1,1 @@
+"""What a learner keeps of its samples, in bounded memory."""
