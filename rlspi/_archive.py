@@ -7,9 +7,10 @@ import math
 import os
 import secrets
 import shutil
+import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,6 +25,8 @@ HEADER = "rlspi.json"
 # The largest agent that can be built takes about 1.2 GB.
 MAX_BYTES = 2_000_000_000
 MAX_HEADER_BYTES = 2_000_000
+# On Windows and SMB, a reader or a virus scanner blocks a rename for as long as it has the file.
+RETRY_SECONDS = (0.01, 0.05, 0.25)
 # A zip starts with these bytes, and has the name of its first member at this offset.
 _ZIP, _FIRST_NAME = b"PK\x03\x04", 30
 _DTYPES = {"f": np.dtype("<f8"), "i": np.dtype("<i8")}
@@ -51,22 +54,32 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
     temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
     try:
         with temporary.open("xb") as file:
-            if target.exists():
+            with suppress(OSError):  # there may be no old file, and some shares have no modes
                 shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(temporary, target)
+        _rename(temporary, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)
-    if os.name == "posix":  # the new name outlives a power cut only once its folder is synced
+    # The new name outlives a power cut only once its folder is synced. Windows and some shares
+    # refuse that, but the file is already whole and in place.
+    with suppress(OSError):
         folder = os.open(target.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _rename(source: Path, target: Path) -> None:
+    for pause in RETRY_SECONDS:
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    os.replace(source, target)
 
 
 @contextmanager

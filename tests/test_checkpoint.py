@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import signal
+import stat
 import subprocess
 import sys
 import time
@@ -233,6 +234,52 @@ def test_a_save_keeps_links_and_permissions_and_replaces_only_files(tmp_path):
     for path in (tmp_path, tmp_path / "pipe"):
         with pytest.raises(OSError, match="not a regular file"):
             agent.save(path)
+
+
+def refuse(monkeypatch, name, code, when=lambda *arguments: True):
+    """Make a function of `os` fail with that error code."""
+    real = getattr(os, name)
+
+    def call(*arguments, **options):
+        if when(*arguments):
+            raise OSError(code, os.strerror(code))
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(os, name, call)
+
+
+def is_folder(file, *_):
+    return stat.S_ISDIR(os.stat(file).st_mode)
+
+
+@pytest.mark.parametrize("code", [errno.EACCES, errno.EINVAL, errno.ENOTSUP])
+@pytest.mark.parametrize(
+    ("name", "when"), [("fsync", is_folder), ("open", is_folder), ("chmod", lambda *_: True)]
+)
+def test_a_save_stands_where_modes_or_syncing_a_folder_are_refused(
+    name, when, code, tmp_path, monkeypatch
+):
+    refuse(monkeypatch, name, code, when)
+    make(rlspi.RLSPI).learn(PLANT, 20, improve=False, checkpoint=tmp_path / "run")
+    assert (rlspi.load(tmp_path / "run").steps, os.listdir(tmp_path)) == (20, ["run"])
+
+
+def test_a_save_waits_out_a_file_that_is_briefly_in_use(tmp_path, monkeypatch):
+    in_use = iter([True, False])
+    refuse(monkeypatch, "replace", errno.EACCES, lambda *_: next(in_use))
+    make(rlspi.RLSPI).save(tmp_path / "run")
+    assert (rlspi.load(tmp_path / "run").steps, os.listdir(tmp_path)) == (0, ["run"])
+
+
+@pytest.mark.parametrize(("name", "code"), [("replace", errno.EACCES), ("fsync", errno.EIO)])
+def test_a_file_that_cannot_be_synced_or_renamed_is_an_error_and_the_old_one_stays(
+    name, code, tmp_path, monkeypatch
+):
+    (tmp_path / "run").write_text("old")
+    refuse(monkeypatch, name, code)
+    with pytest.raises(OSError, match=f"{os.strerror(code)}.*run"):
+        make(rlspi.RLSPI).save(tmp_path / "run")
+    assert ((tmp_path / "run").read_text(), os.listdir(tmp_path)) == ("old", ["run"])
 
 
 class Bomb:
