@@ -121,6 +121,16 @@ def test_a_task_that_float_cannot_express_is_refused(bounds, cause, tmp_path):
     policy.to_c(tmp_path)
 
 
+@needs_c
+@both
+def test_a_target_whose_double_has_32_bits_takes_only_float(dtype, tmp_path):
+    rlspi.RLSPI(rlspi.plants.mass_spring().task).policy.to_c(tmp_path, dtype=dtype)
+    # <float.h> reads this macro, which avr-gcc sets to 24.
+    narrow = ["-U__DBL_MANT_DIG__", "-D__DBL_MANT_DIG__=24"]
+    run = subprocess.run(["cc", *narrow, "-c", "ctl.c"], cwd=tmp_path, capture_output=True)
+    assert (run.returncode != 0) == (b"as float" in run.stderr) == (dtype == "double")
+
+
 CALLER = """
 #include <cstdio>
 #include "left.h"

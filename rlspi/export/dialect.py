@@ -34,6 +34,19 @@ class Real:
             raise ValueError(f'dtype must be "double" or "float", got {dtype!r:.80}')
         self.largest = float(np.finfo(self._type).max)
 
+    @property
+    def requirement(self) -> str:
+        """C that stops a compiler whose type of this name is too narrow for the literals."""
+        if self.name == "float":
+            return ""
+        # On AVR a double is a float. The limits on x would be infinite, and so refuse nothing.
+        return f"""
+#include <float.h>
+#if DBL_MANT_DIG < {np.finfo(self._type).nmant + 1}
+#error "A double has under 64 bits on this target, so export the policy as float"
+#endif
+"""
+
     def round(self, value: float) -> float:
         """The nearest number of this type."""
         if not abs(value) <= self.largest:

@@ -88,7 +88,7 @@ def source(policy: Policy, name: str, real: Real, body: Body) -> str:
 #if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
 #error "This file checks for NaN, so compile it with -fno-fast-math"
 #endif
-
+{real.requirement}
 static int refuse({real.name} *u, int status)
 {_block(refusal)}
 {definitions}
