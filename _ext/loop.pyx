@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport NAN, fabs
+from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
 from rlspi._ext.arrays cimport (
@@ -10,7 +10,7 @@ from rlspi._ext.arrays cimport (
 )
 from rlspi._ext.law cimport PythonLaw
 from rlspi._ext.learner cimport Learner, uniform
-from rlspi._ext.plants cimport Native
+from rlspi._ext.plants cimport Native, Trap
 from rlspi.capi cimport BAD_INPUT, BUSY, DUE, RUNAWAY, Act, Controller, Observe
 
 from rlspi._validation import as_flag
@@ -27,11 +27,14 @@ cdef class Loop:
     cdef Learner learner
     cdef Native native_step, native_reward, native_terminal
     cdef object step, reward, terminal, truncated, reset
+    cdef Trap trap
     cdef Arena arena
     cdef double *low
     cdef double *high
     cdef double *u
     cdef double *x_next
+    cdef double *x_lent
+    cdef double *u_lent
     cdef int64_t trial_length
     cdef bint mixed
 
@@ -53,23 +56,32 @@ cdef class Loop:
         ]
         self.low, self.high = self.arena.floats(starts[0]), self.arena.floats(starts[1])
         self.u, self.x_next = self.arena.zeros(learner.actions), self.arena.zeros(learner.states)
+        self.x_lent = self.arena.zeros(learner.states)
+        self.u_lent = self.arena.zeros(learner.actions)
+        self.trap = Trap()
 
     def run(self, int64_t steps):
         """Take up to that many steps. Stop early, and return True, if the schedule wants Python."""
-        cdef Learner learner = self.learner
         cdef bint due
-        if (
+        self.trap.open()
+        try:
+            if self.calls_python():
+                return self.take(steps)
+            with nogil, self.learner.lock:
+                due = self.take(steps)
+            return due
+        finally:
+            self.trap.close()
+
+    cdef bint calls_python(self):
+        return (
             self.native_step is None
             or self.native_reward is None
             or self.native_terminal is not self.terminal
             or self.truncated is not None
-            or isinstance(learner.law, PythonLaw)
-            or isinstance(learner.fallback, PythonLaw)
-        ):
-            return self.take(steps)
-        with nogil, learner.lock:
-            due = self.take(steps)
-        return due
+            or isinstance(self.learner.law, PythonLaw)
+            or isinstance(self.learner.fallback, PythonLaw)
+        )
 
     cdef int take(self, int64_t steps) except -1 nogil:
         cdef int64_t _, age
@@ -119,9 +131,8 @@ cdef class Loop:
             with gil:
                 read_vector(self.ask(self.step, x), self.x_next, n, "the state from step")
         else:
-            for i in range(n):
-                self.x_next[i] = NAN
-            self.native_step.step(x, self.u, self.x_next)
+            self.lend(x)
+            self.native_step.step(self.trap, self.x_lent, self.u_lent, self.x_next)
         for i in range(n):
             if not fabs(self.x_next[i]) <= 1.7e308:
                 with gil:
@@ -130,7 +141,8 @@ cdef class Loop:
             with gil:
                 read_number(self.ask(self.reward, x), reward, "the value from reward")
         else:
-            reward[0] = self.native_reward.reward(x, self.u)
+            self.lend(x)
+            self.native_reward.reward(self.trap, self.x_lent, self.u_lent, reward)
             if not is_sound(reward, 1):
                 with gil:
                     self.refuse("reward", reward[0], x)
@@ -138,10 +150,16 @@ cdef class Loop:
 
     cdef int has_ended(self) except -1 nogil:
         if self.native_terminal is not None:
-            return self.native_terminal.terminal(self.x_next)
+            self.lend(self.x_next)
+            return self.native_terminal.terminal(self.trap, self.x_lent)
         with gil:
             ended = self.terminal(new_vector(self.x_next, self.learner.states))
             return as_flag(ended, "the value from terminal")
+
+    cdef inline void lend(self, const double *x) noexcept nogil:
+        # Fresh copies each time: a compiled function may overwrite them.
+        copy(self.x_lent, x, self.learner.states)
+        copy(self.u_lent, self.u, self.learner.actions)
 
     cdef object ask(self, function, const double *x):
         # New arrays each time: the function may keep or overwrite them.

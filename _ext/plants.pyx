@@ -1,12 +1,19 @@
 """Compiled plant functions: the user's, by address, and the built-in ones."""
 
+cimport cython
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer
-from libc.math cimport cos, exp, sin
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.math cimport NAN, cos, exp, sin
 
 from rlspi._ext.arrays cimport Arena, new_vector, read_finite
 
+import sys
+
 cnp.import_array()
+
+cdef extern from "Python.h":
+    void *PyEval_GetFrame()
 
 ctypedef const double *Values
 ctypedef void (*Step)(Values, Values, double *) noexcept nogil
@@ -23,10 +30,69 @@ def open_capsule(capsule):
     return <size_t>address, <size_t>PyCapsule_GetContext(capsule)
 
 
+# The innermost open trap of each thread. The GIL guards it.
+cdef dict traps = {}
+
+
+@cython.final
+cdef class Hook:
+    """Stands in for `sys.unraisablehook` while any trap is open."""
+
+    cdef object previous
+
+    def __call__(self, unraisable):
+        cdef Trap trap = traps.get(PyThread_get_thread_ident())
+        # With a Python frame between, it did not end the call: it is some finaliser's, say.
+        if trap is None or not trap.armed or trap.frame != PyEval_GetFrame():
+            self.previous(unraisable)
+        elif not trap.sprung:
+            trap.error, trap.sprung = unraisable.exc_value, True
+
+
+@cython.final
+cdef class Trap:
+    """Catches what a compiled function raises on this thread, between `open` and `close`.
+
+    An exception cannot cross a C signature. Numba, ctypes and Cython hand it to
+    `sys.unraisablehook` instead, and return a value that means nothing.
+    """
+
+    cdef int open(self) except -1:
+        cdef Hook hook
+        thread = PyThread_get_thread_ident()
+        self.frame = PyEval_GetFrame()
+        if type(sys.unraisablehook) is not Hook:
+            hook = Hook.__new__(Hook)
+            hook.previous, sys.unraisablehook = sys.unraisablehook, hook
+        self.outer = traps.get(thread)
+        traps[thread] = self
+        return 0
+
+    cdef int close(self) except -1:
+        thread = PyThread_get_thread_ident()
+        if self.outer is None:
+            del traps[thread]
+        else:
+            traps[thread] = self.outer
+        if not traps and type(sys.unraisablehook) is Hook:
+            sys.unraisablehook = (<Hook>sys.unraisablehook).previous
+        return 0
+
+    cdef int check(self) except -1 nogil:
+        """End a call that began by setting `armed`, and raise what it raised."""
+        self.armed = False
+        if self.sprung:
+            with gil:
+                error, self.error, self.sprung = self.error, None, False
+                raise error
+        return 0
+
+
 cdef class Native:
     """A C function in the role of "step", "reward" or "terminal". `source` keeps it alive.
 
-    Python can call it too, on arrays.
+    C cannot hold it to `const`, so callers give it copies of x and u, and an open trap. Python can
+    call it too, on arrays.
     """
 
     def __init__(self, str role, int states, int actions, source, size_t address, data=None):
@@ -34,34 +100,55 @@ cdef class Native:
         self.source, self.address, self.takes_data = source, address, data is not None
         self.data = <void *><size_t>(data or 0)
 
-    cdef void step(self, const double *x, const double *u, double *x_next) noexcept nogil:
+    cdef int step(self, Trap trap, double *x, double *u, double *x_next) except -1 nogil:
+        cdef int i
+        for i in range(self.states):
+            x_next[i] = NAN
+        trap.armed = True
         if self.takes_data:
             (<StepWithData>self.address)(x, u, x_next, self.data)
         else:
             (<Step>self.address)(x, u, x_next)
+        return trap.check()
 
-    cdef double reward(self, const double *x, const double *u) noexcept nogil:
+    cdef int reward(self, Trap trap, double *x, double *u, double *reward) except -1 nogil:
+        trap.armed = True
         if self.takes_data:
-            return (<RewardWithData>self.address)(x, u, self.data)
-        return (<Reward>self.address)(x, u)
+            reward[0] = (<RewardWithData>self.address)(x, u, self.data)
+        else:
+            reward[0] = (<Reward>self.address)(x, u)
+        return trap.check()
 
-    cdef bint terminal(self, const double *x) noexcept nogil:
+    cdef int terminal(self, Trap trap, double *x) except -1 nogil:
+        cdef int ended
+        trap.armed = True
         if self.takes_data:
-            return (<TerminalWithData>self.address)(x, self.data) != 0
-        return (<Terminal>self.address)(x) != 0
+            ended = (<TerminalWithData>self.address)(x, self.data)
+        else:
+            ended = (<Terminal>self.address)(x)
+        trap.check()
+        return ended != 0
 
     def __call__(self, x, u=None):
         values = new_vector(NULL, 2 * self.states + self.actions)
         cdef double *state = <double *>cnp.PyArray_DATA(values)
         cdef double *action = state + self.states
+        cdef double *result = action + self.actions
+        cdef Trap trap = Trap.__new__(Trap)
         read_finite(x, state, self.states, "x")
-        if self.role == "terminal":
-            return self.terminal(state)
-        read_finite(u, action, self.actions, "u")
-        if self.role == "reward":
-            return self.reward(state, action)
-        self.step(state, action, action + self.actions)
-        return new_vector(action + self.actions, self.states)
+        if self.role != "terminal":
+            read_finite(u, action, self.actions, "u")
+        trap.open()
+        try:
+            if self.role == "terminal":
+                return <bint>self.terminal(trap, state)
+            if self.role == "reward":
+                self.reward(trap, state, action, result)
+                return result[0]
+            self.step(trap, state, action, result)
+            return new_vector(result, self.states)
+        finally:
+            trap.close()
 
     @property
     def sizes(self):

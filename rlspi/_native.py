@@ -46,4 +46,9 @@ def _compiled(function: Any, pointer: Any, role: str, sizes: tuple[int, int]) ->
     if signature not in (plain, with_data):
         raise TypeError(f"{wanted}, got {signature}")
     address, data = open_capsule(tuple.__getitem__(wrapped, 0))
+    if signature == with_data and not data:
+        raise TypeError(
+            f"The compiled {role} has the signature {signature}, but no user data for its last "
+            "argument. Pass scipy.LowLevelCallable(function, user_data), or drop that argument"
+        )
     return Native(role, *sizes, [function, wrapped], address, data if signature != plain else None)

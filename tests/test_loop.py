@@ -3,7 +3,9 @@
 import _thread
 import ctypes
 import math
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -87,6 +89,136 @@ def test_a_users_compiled_functions_agree_too(make, kind):
 def test_a_compiled_function_of_the_wrong_signature_is_refused():
     with pytest.raises(TypeError, match=r"void \(double \*, double \*, double \*\)"):
         Plant(SPRING.task, ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(abs), reward)
+
+
+C_TYPES = {
+    "step": ctypes.CFUNCTYPE(None, DOUBLES, DOUBLES, DOUBLES),
+    "reward": ctypes.CFUNCTYPE(ctypes.c_double, DOUBLES, DOUBLES),
+    "terminal": ctypes.CFUNCTYPE(ctypes.c_int, DOUBLES),
+}
+each_role = pytest.mark.parametrize("role", C_TYPES)
+
+
+def spring_with(**functions):
+    return Plant(SPRING.task, **{"step": SPRING.step, "reward": SPRING.reward, **functions})
+
+
+def tabled_step(x, u, y):
+    y[0] = x[0] + 0.05 * x[1]
+    y[1] = x[1] - 0.0005 * x[0] - 0.0335 * x[0] ** 3 + 0.05 * u[0]
+    if x[0] > 0.2:
+        raise LookupError("outside the table")
+
+
+def tabled_reward(x, u):
+    if x[0] > 0.2:
+        raise LookupError("outside the table")
+    return -(0.5 * x[0] ** 2 + 0.5 * x[1] ** 2 + u[0] ** 2)
+
+
+def tabled_terminal(x):
+    if x[0] > 0.2:
+        raise LookupError("outside the table")
+    return 0
+
+
+@each_role
+@pytest.mark.parametrize("kind", ["ctypes", "numba"])
+def test_what_a_compiled_function_raises_comes_through_and_learning_goes_on(kind, role):
+    function = {"step": tabled_step, "reward": tabled_reward, "terminal": tabled_terminal}[role]
+    compile_it, hook = C_TYPES[role], sys.unraisablehook
+    if kind == "numba":
+        numba = pytest.importorskip("numba")
+        result = {"step": numba.void, "reward": numba.float64, "terminal": numba.intc}[role]
+        pointers = [numba.types.CPointer(numba.float64)] * function.__code__.co_argcount
+        compile_it = numba.cfunc(result(*pointers))
+    failing = {role: compile_it(function)}
+    # With a Python function beside it, the loop keeps the GIL.
+    for others in ({}, {"step": step, "reward": reward}):
+        plant, agent = spring_with(**others | failing), RLSPI(SPRING.task, 0)
+        with pytest.raises(LookupError, match="outside the table"):
+            agent.learn(plant, 1000)
+        agent.learn(SPRING, 1000)
+        assert agent.policy.passed
+    with pytest.raises(LookupError, match="outside the table"):
+        getattr(plant, role)([0.3, 0.0], 0.0)
+    assert np.isfinite(getattr(plant, role)([0.1, 0.0], 0.0)).all()
+    assert sys.unraisablehook is hook
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, SystemExit, StopIteration])
+def test_the_step_in_which_a_compiled_function_raises_is_not_learned_from(make, error):
+    def failing(x, u):
+        SPRING.step([0.0, 0.0], 0.0)  # one compiled function may call another
+        if agent.steps == 100:
+            raise error
+        return reward(x, u)
+
+    agent = make()
+    with pytest.raises(error):
+        agent.learn(spring_with(reward=C_TYPES["reward"](failing)), 500)
+    assert agent.steps == 100
+
+
+def test_threads_that_share_a_compiled_function_get_their_own_exceptions():
+    def meeting(x, u):
+        both_inside.wait(10)
+        return tabled_reward(x, u)
+
+    both_inside, hook = threading.Barrier(2), sys.unraisablehook
+    plant = spring_with(reward=C_TYPES["reward"](meeting))
+    with ThreadPoolExecutor(2) as pool:
+        bad, good = [pool.submit(plant.reward, [x, 0.0], 0.0) for x in (0.3, 0.1)]
+    assert (type(bad.exception()), good.result()) == (LookupError, reward([0.1, 0], [0]))
+    assert sys.unraisablehook is hook
+
+
+def test_a_failing_finaliser_is_not_blamed_on_a_compiled_function(monkeypatch):
+    class Litter:
+        def __del__(self):
+            raise OSError
+
+    def littering(x, u):
+        Litter()
+        return -1.0
+
+    ignored = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda report: ignored.append(report.exc_type))
+    assert spring_with(reward=C_TYPES["reward"](littering)).reward([0.0, 0.0], 0.0) == -1
+    assert ignored == [OSError]
+
+
+def test_a_state_that_a_compiled_step_leaves_unset_is_nan():
+    plant = spring_with(step=C_TYPES["step"](lambda x, u, y: None))
+    assert np.isnan(plant.step([0.0, 0.0], 0.0)).all()
+
+
+@each_role
+@pytest.mark.parametrize("wrap", [lambda function: function, scipy.LowLevelCallable])
+def test_a_compiled_function_that_lacks_its_user_data_is_refused(role, wrap):
+    plain = C_TYPES[role]
+    with_data = ctypes.CFUNCTYPE(plain._restype_, *plain._argtypes_, ctypes.c_void_p)(print)
+    with pytest.raises(TypeError, match=f"compiled {role} .* no user data"):
+        spring_with(**{role: wrap(with_data)})
+
+
+@each_role
+def test_a_compiled_function_that_overwrites_its_arguments_gives_the_same_result(make, role):
+    def careless_step(x, u, y):
+        y[0], y[1] = step(x, u)
+        x[0] = x[1] = u[0] = math.nan
+
+    def careless_reward(x, u):
+        value, x[0], x[1], u[0] = reward(x, u), math.nan, math.nan, math.nan
+        return value
+
+    def careless_terminal(x):
+        x[0] = x[1] = math.nan
+        return 0
+
+    function = {"step": careless_step, "reward": careless_reward, "terminal": careless_terminal}
+    plant = spring_with(**{role: C_TYPES[role](function[role])})
+    assert_array_equal(outcome(make, plant), outcome(make, SPRING))
 
 
 @pytest.mark.parametrize("name", rlspi.plants.BUILT_IN)

@@ -1,4 +1,18 @@
+cimport cython
+
 from rlspi._ext.arrays cimport Arena
+
+
+@cython.final
+cdef class Trap:
+    cdef bint armed, sprung
+    cdef object error
+    cdef void *frame
+    cdef Trap outer
+
+    cdef int open(self) except -1
+    cdef int close(self) except -1
+    cdef int check(self) except -1 nogil
 
 cdef class Native:
     cdef size_t address
@@ -9,6 +23,6 @@ cdef class Native:
     cdef readonly object source
     cdef Arena arena
 
-    cdef void step(self, const double *x, const double *u, double *x_next) noexcept nogil
-    cdef double reward(self, const double *x, const double *u) noexcept nogil
-    cdef bint terminal(self, const double *x) noexcept nogil
+    cdef int step(self, Trap trap, double *x, double *u, double *x_next) except -1 nogil
+    cdef int reward(self, Trap trap, double *x, double *u, double *reward) except -1 nogil
+    cdef int terminal(self, Trap trap, double *x) except -1 nogil
