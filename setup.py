@@ -24,7 +24,10 @@ headers = [str(path) for path in (*Path("_ext").glob("*.h"), *Path("rlspi").rglo
 
 # A compiled plant must round as the same Python code does, so only the vector primitives
 # may fuse a multiplication with an addition.
-flags = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
+flags = ["-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
+# .ci/sanitize chooses its own optimisation, through CFLAGS.
+if "-DRLSPI_SANITIZE" not in os.environ.get("CFLAGS", ""):
+    flags += ["-O3", "-g0"]
 extensions = [
     Extension(
         f"rlspi._ext.{source.stem}",

@@ -9,6 +9,17 @@ from rlspi._validation import as_vector, check_finite
 
 cnp.import_array()
 
+cdef extern from *:
+    """
+    /* Room to align a buffer in would hide an overrun from AddressSanitizer. */
+    #ifdef RLSPI_SANITIZE
+    #define ARENA_ALIGNMENT 1
+    #else
+    #define ARENA_ALIGNMENT 8
+    #endif
+    """
+    const int ALIGNMENT "ARENA_ALIGNMENT"  # in doubles
+
 
 cdef class Arena:
     """Owns the buffers of one kernel. Those given a name are its state, listed in `saved`."""
@@ -18,10 +29,10 @@ cdef class Arena:
         self.saved = {}
 
     cdef double *zeros(self, Py_ssize_t size, str name=None) except NULL:
-        """A buffer aligned to a cache line."""
-        cdef cnp.npy_intp padded = size + 8
+        """A buffer aligned to a cache line, for speed alone: no kernel may rely on that."""
+        cdef cnp.npy_intp padded = size + ALIGNMENT - 1
         cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, &padded, cnp.NPY_DOUBLE, 0)
-        cdef size_t skip = (-<size_t>cnp.PyArray_DATA(memory) & 63) // 8
+        cdef size_t skip = -(<size_t>cnp.PyArray_DATA(memory) // sizeof(double)) % ALIGNMENT
         self.owned.append(memory)
         if name is not None:
             self.saved[name] = memory[skip:skip + size]

@@ -66,18 +66,21 @@ cdef substitute(const double[:, :] lower, double[::1] right):
 
 cdef class Recursion:
     def __init__(self, int size, double covariance, double forgetting):
-        cdef int columns = (size + 2) // 2 * 2, stride = (columns + 7) // 8 * 8
+        # Columns go in pairs, and along a row the widest primitives take 8 doubles at a time.
+        cdef int columns = (size + 2) // 2 * 2, padded = (columns + 7) // 8 * 8
         # An odd number of cache lines keeps the columns of a panel in different cache sets.
-        stride |= 8
+        cdef int stride = padded | 8
         self.size, self.forgetting, self.arena = size, forgetting, Arena()
         self.factors.columns, self.factors.stride, self.factors.cap = columns, stride, covariance
         self.factors.span = columns if columns <= CACHED_COLUMNS else 16 if columns < 300 else 8
         self.factors.upper = self.arena.zeros(<Py_ssize_t>columns * stride, "upper")
-        self.factors.diagonal = self.arena.zeros(columns, "diagonal")
+        self.factors.diagonal = self.arena.zeros(padded, "diagonal")
+        # Its padding stays zero, and is no part of a checkpoint.
+        self.arena.saved["diagonal"] = self.arena.saved["diagonal"][:columns]
         self.factors.samples = self.arena.zeros(LANES * stride)
         self.factors.gains = self.arena.zeros(LANES * stride)
         self.factors.alpha = self.arena.zeros(LANES)
-        self.factors.work = self.arena.floats(np.ones(4 * stride + 8))
+        self.factors.work = self.arena.floats(np.ones(4 * stride + 1))
         self.activity = self.arena.floats([1.0], "activity")
         self.weights_ = self.factors.upper + <Py_ssize_t>size * stride
         self.weights_[size] = 1

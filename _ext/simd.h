@@ -41,12 +41,20 @@ typedef struct {
 #define WIDTH 2
 #include "simd.h"
 #endif
-#if defined(__GNUC__) && defined(__x86_64__)
-#define X86
-#define TARGET __attribute__((target("avx2,fma")))
+#if defined(RLSPI_SANITIZE)
+/* With no target the compiler splits wide vectors into narrow ones, which touch the same memory
+ * and run on any processor. */
+#define NEEDS(features)
+#define HAS(feature) 1
+#elif defined(__GNUC__) && defined(__x86_64__)
+#define NEEDS(features) __attribute__((target(features)))
+#define HAS(feature) __builtin_cpu_supports(feature)
+#endif
+#ifdef NEEDS
+#define TARGET NEEDS("avx2,fma")
 #define WIDTH 4
 #include "simd.h"
-#define TARGET __attribute__((target("avx512f,avx2,fma")))
+#define TARGET NEEDS("avx512f,avx2,fma")
 #define WIDTH 8
 #include "simd.h"
 #endif
@@ -56,9 +64,9 @@ typedef struct {
     return to->one = one_##w, to->products = products_##w, to->combine = combine_##w, \
            to->dots = dots_##w, to->bierman = bierman_##w, w
 static int choose_primitives(Primitives *to, int most) {
-#ifdef X86
-    if (most >= 8 && __builtin_cpu_supports("avx512f")) USE(8);
-    if (most >= 4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) USE(4);
+#ifdef NEEDS
+    if (most >= 8 && HAS("avx512f")) USE(8);
+    if (most >= 4 && HAS("avx2") && HAS("fma")) USE(4);
 #endif
 #ifdef __GNUC__
     if (most >= 2) USE(2);
@@ -186,7 +194,8 @@ INLINE void NAME(panels)(const Factors *factors, ptrdiff_t from, ptrdiff_t to, d
 
 /* Bierman's rank-one update of U D U' by each of `count` samples, in order; see rls.pyx.
  * Columns go `span` at a time, a multiple of 8, through all the samples, so that they stay in the
- * cache. Buffers are padded to whole vectors, and `work` starts out positive. */
+ * cache. `diagonal` and each row of `stride` doubles are padded to whole vectors of 8. `work` is
+ * four such rows and one more double, and starts out positive. */
 TARGET static void NAME(bierman)(const Factors *p, int count, double forgetting) {
     const ptrdiff_t stride = p->stride;
     const double growth = 1 / forgetting, cap = p->cap;

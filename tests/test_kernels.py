@@ -1,6 +1,12 @@
-"""Each kernel against a NumPy twin. `test_simd.py` runs this file at every vector width."""
+"""Each kernel against a NumPy twin.
+
+`test_simd.py` runs this file at each vector width that the processor has, and `.ci/sanitize` at all
+of them.
+"""
 
 import copy
+import ctypes
+import os
 import pickle
 
 import numpy as np
@@ -11,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rlspi
 from rlspi import RLS, PolynomialBasis
+from rlspi._ext import simd
 from rlspi._ext.information import regress
 from rlspi._ext.sweep import Sweep
 from rlspi._improve import prediction, regulation, search
@@ -43,6 +50,18 @@ def equation_9(theta, omega, points, phi, psi, rate):
 def ridge(s, z, covariance):
     prior = np.eye(s.shape[1]) / covariance**0.5
     return np.linalg.lstsq(np.vstack([s, prior]), np.r_[z, np.zeros(len(prior))])[0]
+
+
+@pytest.mark.skipif("libasan" not in os.environ.get("LD_PRELOAD", ""), reason="needs .ci/sanitize")
+def test_the_sanitiser_runs_the_width_asked_for_and_sees_the_first_byte_past_a_buffer():
+    assert simd.level == os.environ["RLSPI_SIMD"]
+    is_poisoned = ctypes.CDLL(None)["__asan_address_is_poisoned"]
+    for size in range(1, 20):
+        state = RLS(size)._state()
+        for buffer in (state["upper"], state["activity"]):
+            start, end = np.lib.array_utils.byte_bounds(buffer)
+            edges = start - 1, start, end - 1, end
+            assert [is_poisoned(ctypes.c_void_p(edge)) for edge in edges] == [1, 0, 0, 1]
 
 
 @given(st.integers(1, 5), st.integers(0, 100), st.integers(0, 10**6))
@@ -89,6 +108,18 @@ def test_rls_with_forgetting_follows_equation_7():
     rls.update(s, z)
     assert_allclose(rls.weights, theta, atol=1e-9)
     assert_allclose(rls.covariance, p, atol=1e-9)
+
+
+@pytest.mark.parametrize("forgetting", [1.0, 0.97])
+def test_rls_stays_inside_its_buffers_whatever_part_of_a_vector_is_left_over(forgetting):
+    rng = np.random.default_rng(0)
+    for size in (*range(1, 18), *range(94, 112, 2)):
+        rls, theta, p = RLS(size, 10.0, forgetting), np.zeros(size), 10 * np.eye(size)
+        s, z = rng.normal(size=(33, size)), rng.normal(size=33)
+        rls.update(s[0], z[0])
+        assert_allclose(rls.weights, equation_7(theta, p, s[0], z[0], forgetting)[0], atol=1e-12)
+        rls.update(s[1:], z[1:])
+        assert np.linalg.eigvalsh(rls.covariance)[0] > 0
 
 
 def test_rls_stays_definite_on_nearly_dependent_features():
