@@ -5,6 +5,7 @@ import importlib.util
 import math
 import multiprocessing
 import pickle
+import random
 import runpy
 import shutil
 import subprocess
@@ -149,7 +150,9 @@ def restless():
 @both
 def test_a_policy_is_swapped_whole_while_the_loop_goes_on(kind, restless, tmp_path):
     agent, probe = make(kind, improve_every=None, exploration=0), np.array([0.1, -0.15])
-    rng, actions = np.random.default_rng(0), set()
+    # NumPy's generators drop the GIL and take it straight back. A waiting thread seldom wins that
+    # race, and each drop restarts the timer by which it would force a switch, so it would starve.
+    rng, actions = random.Random(0), set()
 
     def improve():
         policies = [agent.policy]
@@ -167,8 +170,7 @@ def test_a_policy_is_swapped_whole_while_the_loop_goes_on(kind, restless, tmp_pa
         improving = pool.submit(improve)
         try:
             while not improving.done():
-                stop.wait(1e-5)  # a loop that never pauses can starve the other thread of the GIL
-                x, u = np.split(rng.uniform(-0.3, 0.3, 3), [2])
+                x, u = np.split(np.array([rng.uniform(-0.3, 0.3) for _ in range(3)]), [2])
                 # Actions grow dearer, so that each improvement has something to change.
                 reward = SPRING.reward(x, u) - math.log1p(agent.steps / 1000) * u[0] ** 2
                 agent.observe(x, u, reward, SPRING.step(x, u))
