@@ -196,6 +196,7 @@ class Agent:
         *,
         data: Any = None,
         time: str | int | None = None,
+        encoding: str | None = None,
         improve: bool = True,
     ) -> Verdict:
         """Learn from recorded transitions, one in each row, on top of what is known already.
@@ -217,7 +218,7 @@ class Agent:
         else:
             from rlspi.logs import transitions
 
-            columns = states, actions, rewards, next_states, terminated, time
+            columns = states, actions, rewards, next_states, terminated, time, encoding
             batches = transitions(self._task, data, *columns)
         self._fit(batches, improve)
         return self.verdict

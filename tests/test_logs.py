@@ -1,7 +1,10 @@
+import gzip
 import re
 import shutil
 import subprocess
+import sys
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +12,15 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.io import savemat
 from scipy.linalg import solve_discrete_are
+from scipy.signal import lfilter
 
 import rlspi
 from rlspi.cli import main
-from rlspi.logs import _table, transitions
+from rlspi.logs import LogWarning, _table, segments, survey, transitions
+
+pytestmark = pytest.mark.filterwarnings("error::rlspi.logs.LogWarning")
 
 SHARED = Path(__file__).parents[2] / "shared" / "logs"
 TASK = rlspi.Task(([-3], [3]), ([-3], [3]), ([0], [0]))
@@ -127,12 +134,14 @@ def test_a_frames_time_may_be_its_index(convert):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (LOG.replace("2.25", ""), r"log.csv: line 3 has no value in column 1 \('x'\)"),
-        ("Title\n\n" + LOG.replace("1.5,-2", ",-2"), "line 4 has no value"),
+        (LOG.replace("2.25", "?"), r"log.csv: line 3 has '\?' in column 1 \('x'\)"),
+        ("Title\n\n" + LOG.replace("1.5,-2", "?,-2"), "line 4 has"),
         (LOG.replace("0,1.5,-2", "0,ERR,-2"), "line 2 has 'ERR'"),
         (LOG.replace("0,1.5,-2", "0,ERR,ERR"), "line 2 has 'ERR'"),
-        (LOG.replace("2.25,3", "2.25"), "line 3 has no value in column 2"),
-        (LOG.replace("0.5,2.25,3", "NaN,NaN,NaN"), "line 3 has 'NaN'"),
+        (LOG + "2,,1\n" * 5, r"column 1 \('x'\) has no value in 5 of 9 rows"),
+        ("time,x,u\n0,1,1\n1,,1\n2,1,1\n", "none of its 2 complete rows follows another"),
+        (LOG + "Total,7.25,2.125", "line 6 has 'Total'"),
+        (LOG.replace("2.25", "inf"), "line 3 has 'inf'"),
         (LOG.replace("2.25", "1e200"), "line 3 has '1e.200'"),
         (LOG.replace("2.25", "2,25"), "line 3 has more than the table's 3 cells"),
         (LOG.replace("2.25", "2,2,5"), "line 3 has more than"),
@@ -216,7 +225,9 @@ def test_a_damaged_log_gives_finite_numbers_or_an_error_that_names_it(write, tex
     for at, cut, new in edits:
         text = text[:at] + new + text[at + cut :]
     try:
-        sound = np.isfinite(read(write(text))).all()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", LogWarning)
+            sound = np.isfinite(read(write(text))).all()
     except ValueError as error:
         sound = "log.csv: " in str(error)
     assert sound
@@ -234,8 +245,8 @@ def test_a_frame_teaches_what_its_arrays_do():
 
 def test_a_fault_in_a_later_log_leaves_the_agent_as_it_was():
     agent, bad = rlspi.RLSPI(TASK), recording()
-    bad.loc[7, "u"] = np.nan
-    with pytest.raises(ValueError, match=r"data\[1\]: row 7 has no value in column 2 \('u'\)"):
+    bad.loc[7, "u"] = np.inf
+    with pytest.raises(ValueError, match=r"data\[1\]: row 7 has 'inf' in column 2 \('u'\)"):
         agent.fit("x", "u", reward, data=[recording(), bad])
     assert agent.steps == agent.improve().samples == 0
 
@@ -288,6 +299,248 @@ def test_the_command_says_why_not_and_writes_nothing(fit, capsys, options, messa
     assert [path.name for path in Path().iterdir()] == ["log.csv"]
 
 
+def read_warned(data, message, **options):
+    with pytest.warns(LogWarning, match=message) as caught:
+        rows = read(data, **options)
+    assert len(caught) == 1
+    return rows
+
+
+def pairs_without(table, rows):
+    pairs = np.column_stack([table.x[:-1], table.u[:-1], table.x[1:]])
+    return np.delete(pairs, [i for r in rows for i in (r - 1, r) if 0 <= i < len(pairs)], 0)
+
+
+@pytest.mark.parametrize("cells", [2**18, 300])
+@pytest.mark.parametrize(
+    ("columns", "wild"),
+    [
+        (["x"], {70: -9999}),
+        (["u"], {70: -9999}),
+        (["time"], {70: -9999}),
+        (["x", "u"], {0: -9999, 299: -9999}),
+        (["x", "u"], dict.fromkeys(range(95, 105), -9999)),
+        (["x"], {20: 9.9e37, 21: -9999, 150: 32767, 200: 85}),
+        (["u"], {20: 9.9e37, 21: -9999, 150: 32767, 200: 85}),
+    ],
+)
+def test_wild_values_are_left_out_counted_and_named(monkeypatch, cells, columns, wild):
+    monkeypatch.setattr(_table, "CHUNK_CELLS", cells)
+    table = recording()
+    for column in columns:
+        table.loc[list(wild), column] = list(wild.values())
+    message = rf"out {len(wild) * len(columns)} wild value.* data, row {min(wild)}, .*{columns[0]}"
+    np.testing.assert_array_equal(read_warned(table, message), pairs_without(table, wild))
+    rest = table.drop(list(wild))[["x", "u"]]
+    box = survey(table, ["x", "u"], "time", states=1).box
+    np.testing.assert_array_equal(box, [rest.min(), rest.max()])
+
+
+def test_a_sentinel_that_a_controller_answered_is_still_wild():
+    table = recording()
+    table.loc[70, ["x", "u"]] = -9999, 3
+    assert len(read_warned(table, "1 wild value, in data, row 70")) == 297
+
+
+def test_a_wild_reward_is_left_out_but_a_terminal_penalty_is_not():
+    table = recording().assign(r=lambda t: -(t.x**2), done=False)
+    table.loc[[50, 200], "r"], table.loc[200, "done"] = -9999, True
+    with pytest.warns(LogWarning, match=r"1 wild value, in data, row 50, column 3 \('r'\): -9999"):
+        batches = list(transitions(TASK, table, "x", "u", "r", terminated="done"))
+    assert [(r, end) for b in batches for r, end in zip(b[2], b[4], strict=True) if r < -99] == [
+        (-9999, 1)
+    ]
+
+
+@pytest.mark.parametrize("pole", [0.2, 0.9, 0.995])
+@pytest.mark.parametrize("dither", [0, 0.01])
+@pytest.mark.parametrize("event", ["pulse", "late pulse", "step", "load", "start-up"])
+def test_rare_events_that_really_happened_are_kept(event, dither, pole):
+    rng = np.random.default_rng(0)
+    u, load = rng.uniform(-dither, dither, 2000), rng.normal(0, 0.001, 2000)
+    u[700], u[1950:] = u[700] + 50 * ("pulse" in event), u[1950:] + 50 * (event == "step")
+    load[1950:] += 50 * (event == "load")
+    load[0] += 5000 * (event == "start-up")
+    delay = 20 if event == "late pulse" else 1
+    x = lfilter([0] * delay + [1], [1, -pole], u) + lfilter([1], [1, -pole], load)
+    table = pd.DataFrame({"x": x, "u": u})
+    assert len(read(table, time=None)) == 1999
+    assert [len(run) for run in segments(table, ["u", "x"])[0]] == [2000]
+
+
+def test_a_value_within_the_tasks_bounds_is_never_wild():
+    table = recording()
+    table.loc[70, "u"] = 100
+    assert len(read(table, task=rlspi.Task((-3, 3), (-100, 100)))) == 299
+
+
+def test_the_command_takes_no_bound_from_a_sentinel_and_says_so_once(fit, capsys):
+    assert fit("--set-point 40 --save clean") == 0
+    clean, table = capsys.readouterr().out, pd.read_csv("log.csv")
+    table.loc[70, "x"], table.loc[150, "u"], table.loc[200, "u"] = -9999, -9999, np.nan
+    table.to_csv("log.csv", index=False)
+    assert fit("--set-point 40 --save marked") == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[:2] == clean.splitlines()[:2]
+    assert [line for line in lines if "Left out" in line] == [
+        "Left out 1 missing value, in log.csv, line 202, column 2 ('u')",
+        "Left out 2 wild values; the first is in log.csv, line 72, column 1 ('x'): -9999.0",
+    ]
+    assert rlspi.load("marked").policy.gain == pytest.approx(rlspi.load("clean").policy.gain, 1e-3)
+
+
+def two_rates(second, rows=100):
+    return recording().assign(time=np.cumsum([0.1] * (300 - rows) + [second] * rows))
+
+
+@pytest.mark.parametrize("second", [0.07, 0.11, 0.13])
+def test_two_rates_that_would_be_merged_are_refused(fit, capsys, second):
+    message = rf"two sample times, 0.1 from about \w+ \d and {second} from about \w+ 2\d\d"
+    with pytest.raises(ValueError, match=message):
+        rlspi.RLSPI(TASK).fit("x", "u", reward, data=two_rates(second), time="time")
+    two_rates(second).to_csv("log.csv")
+    assert fit("--set-point 0") == 1
+    assert re.search(message, capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("second", [0.02, 0.2, 1])
+def test_a_second_rate_that_is_left_out_is_named(second):
+    message = rf"100 off-rate steps.* is 0.1, but {second} from about row 2\d\d"
+    assert len(read_warned(two_rates(second), message)) == 199
+
+
+def test_jitter_rounding_and_lost_rows_are_no_second_rate():
+    rng, ticks = np.random.default_rng(0), np.arange(200_000)
+    for times in (
+        ticks + rng.uniform(-0.2, 0.2, len(ticks)),
+        rng.uniform(0.6, 1.4, len(ticks)).cumsum(),
+        (ticks / 30).round(2),
+        ticks[rng.random(len(ticks)) > 0.2],
+    ):
+        assert segments(pd.DataFrame({"time": times, "x": 0.0}), ["x"], "time")[0]
+
+
+@pytest.mark.parametrize("time", ["time", None])
+@pytest.mark.parametrize(
+    ("text", "kept", "message"),
+    [
+        (LOG.replace("2.25", ""), [2], r"1 missing value, in .*log.csv, line 3, column 1 \('x'\)"),
+        (LOG.replace("2.25,3", "2.25"), [2], "1 missing value, .*line 3, column 2"),
+        ("Title\n\n" + LOG.replace("1.5,-2", ",-2"), [1, 2], "1 missing value, .*line 4"),
+        (LOG.replace("0.5,2.25,3", "0.5,NaN,#N/A"), [2], "2 missing values; the first .*line 3"),
+        (LOG.replace("0.5,2.25,3", "NaN,NaN,NaN"), [2], "missing values; the first .*line 3"),
+        (LOG + "2,3", [0, 1, 2], "1 cut last line, .*line 6"),
+        (LOG + "2,3,-", [0, 1, 2], "1 cut last line"),
+        (LOG + '2,3,"1', [0, 1, 2], "1 cut last line"),
+        (LOG.replace("\n", ",ok\n") + "2,3,0.1", [0, 1, 2], "1 cut last line"),
+        (LOG.replace("\n1,", "\ntime,x,u\n1,"), [0, 2], "1 repeated header line, .*line 4"),
+        (2 * ("\ufeffRig 3\n" + LOG), [0, 1, 2] * 2, "2 repeated header lines; .*line 7"),
+        (2 * ("# " + LOG.replace(",", " ")), [0, 1, 2] * 2, "1 repeated header line"),
+    ],
+)
+def test_holes_are_gaps_that_are_counted_and_named(write, text, kept, message, time):
+    assert read_warned(write(text), message, time=time) == [PAIRS[i] for i in kept]
+
+
+def test_a_missing_time_is_a_gap_even_in_the_first_row(write):
+    log = write(timed("NaN", "10:00:01", "10:00:02", "", "10:00:04", "10:00:05"))
+    assert read_warned(log, "2 missing values") == [[1, 0, 2], [4, 0, 5]]
+
+
+def test_fit_warns_once_at_the_callers_line_for_all_its_logs():
+    agent, table = rlspi.RLSPI(TASK), recording()
+    table.loc[7, "u"] = np.nan
+    with pytest.warns(LogWarning, match=r"2 missing values; .* data\[0\], row 7") as caught:
+        assert agent.fit("x", "u", reward, data=[table, table]).samples == 2 * 297
+    assert [warning.filename for warning in caught] == [__file__]
+    assert agent.policy.gain == pytest.approx(riccati_gain(1, 1), abs=1e-4)
+
+
+def save(table, path):
+    if path.suffix == ".mat":
+        savemat(path, {"gain": 2.0, "note": "rig"} | {c: table[c].to_numpy() for c in table})
+    elif path.suffix == ".xlsx":
+        pytest.importorskip("openpyxl")
+        table.to_excel(path, index=False, startrow=2)
+    elif path.suffix == ".parquet":
+        pytest.importorskip("pyarrow")
+        table.set_index("time").to_parquet(path)
+    else:
+        table.to_csv(path, index=False)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet", "a.xlsx", "a.mat"])
+def test_a_file_is_read_by_its_suffix_from_the_home_folder(tmp_path, monkeypatch, name):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    save(recording(), tmp_path / name)
+    np.testing.assert_allclose(read(f"~/{name}"), read(recording()), atol=1e-14)
+    (tmp_path / "out").touch()
+    options = f"fit ~/{name} --time time --states x --actions u --set-point 0 --max-degree 2"
+    assert main([*options.split(), "--save", str(tmp_path / "out")]) == 0
+    whole = (tmp_path / name).read_bytes()
+    if name != "a.csv":
+        (tmp_path / name).write_bytes(whole[: len(whole) // 2])
+        with pytest.raises(ValueError, match=f"~/{name}: "):
+            read(f"~/{name}")
+
+
+def test_a_matlab_matrix_gives_numbered_columns(tmp_path):
+    savemat(tmp_path / "a.mat", {"log": recording().to_numpy()})
+    assert read(tmp_path / "a.mat", ("log_1", 2), 0) == read(recording())
+
+
+@pytest.mark.parametrize(("name", "package"), [("a.parquet", "pyarrow"), ("a.xlsx", "openpyxl")])
+def test_a_format_without_its_package_gives_the_install_command(write, monkeypatch, name, package):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ImportError, match=rf'{package}.*pip install ".\[formats\]"'):
+        read(write("", name))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_another_encoding_is_asked_for_and_then_read(fit, capsys, write, encoding):
+    text = recording().rename(columns={"x": "h\u00f6he"}).to_csv(index=False).encode(encoding)
+    path, columns = write(gzip.compress(text), "log.csv.gz"), ("h\u00f6he", "u", reward)
+    with pytest.raises(ValueError, match="encoding="):
+        rlspi.RLSPI(TASK).fit(*columns, data=path)
+    assert rlspi.RLSPI(TASK).fit(*columns, data=path, encoding=encoding).samples == 299
+    Path("log.csv").write_bytes(text)
+    options = "--set-point 0 --states h\u00f6he"
+    assert fit(options) == fit(f"{options} --encoding none") == 1
+    assert re.search("(?s)--encoding.*must name a text encoding", capsys.readouterr().err)
+    assert fit(f"{options} --encoding {encoding}") == 0
+
+
+@pytest.mark.parametrize("step", [1, 100, 1500])
+@pytest.mark.parametrize("kind", ["dates", "ISO text", "count", "count text"])
+def test_a_clock_keeps_its_nanoseconds(write, kind, step):
+    count = 1_700_000_000 * 10**9 + step * np.array([0, 1, 2, 3, 5, 6])
+    times = count if "count" in kind else pd.to_datetime(count, unit="ns")
+    log = pd.DataFrame({"time": times, "x": range(6), "u": 0})
+    if "text" in kind:
+        log = write(log.to_csv(index=False) + "\n")
+    assert read(log) == [[i, 0, i + 1] for i in (0, 1, 2, 4)]
+    assert survey(log, ["x"], "time").step == pytest.approx(step * (1 if "count" in kind else 1e-9))
+
+
+def test_segments_split_at_gaps_at_resets_and_between_logs(write, monkeypatch):
+    monkeypatch.setattr(_table, "CHUNK_CELLS", 1)
+    table = recording(100)
+    table.loc[30:, "time"] += 5
+    table.loc[48:, "time"] -= 9
+    table.loc[[70, 72], "u"] = np.nan
+    with pytest.warns(LogWarning, match="2 missing values"):
+        runs, dt, names = segments([table, recording(20)], ["U", 1], "time")
+    assert (dt, names) == (pytest.approx(0.1), ["u", "x"])
+    spans = [(0, 30), (30, 48), (48, 70), (73, 100), (0, 20)]
+    for run, (start, end) in zip(runs, spans, strict=True):
+        np.testing.assert_array_equal(run, table[["u", "x"]][start:end])
+    assert segments(write("1,2\n3,4\n"), [1, 0])[1:] == (None, ["1", "0"])
+    assert segments(write(LOG), ["x"], dt=2)[1] == 2
+    with pytest.raises(ValueError, match="dt is 2"):
+        segments(write(LOG), ["x"], "time", dt=2)
+
+
 shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public recordings are absent")
 
 
@@ -306,6 +559,21 @@ def test_public_recordings_read_as_they_are(name, columns, header, gaps):
     expected = np.column_stack([rows[:-1, x], rows[:-1, u], rows[1:, x]])
     expected = expected[~np.isin(np.diff(rows[:, 0]).round(), gaps)]
     np.testing.assert_allclose(read(SHARED / name, columns, 0), expected, rtol=1e-14)
+
+
+@shared
+@pytest.mark.parametrize(
+    ("name", "columns", "time", "rows"),
+    [
+        ("cascaded_tanks.csv", ["uEst", "yEst"], None, 1024),
+        ("dc_motor_prbs.csv", ["u", "y"], "t", 4093),
+        ("gas_furnace.csv", ["InputGasRate", "CO2"], None, 296),
+        ("hair_dryer.dat", ["0", "1"], None, 1000),
+    ],
+)
+def test_public_recordings_are_one_segment(name, columns, time, rows):
+    runs, _, names = segments(SHARED / name, columns, time)
+    assert ([run.shape for run in runs], names) == ([(rows, 2)], columns)
 
 
 @shared

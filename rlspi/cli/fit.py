@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +17,9 @@ from rlspi._validation import Array
 
 ABOUT = "Learn a controller from recordings, print the verdict and write a checkpoint."
 DETAILS = """\
-A log is a text table with one row for each sample: the state, and the action
-applied from then on. Give a column by its name, or by its position from 0.
+A log is a table (text, .gz, .parquet, .xlsx or .mat) with one row for each
+sample: the state, and the action applied from then on.
+Give a column by its name, or by its position from 0.
 The controller minimises the weighted squares of the states' distance from the
 set point, and of the actions' distance from the input that holds it.
 
@@ -38,6 +43,7 @@ def add_parser(commands: Any) -> None:
     add("--states", nargs="+", required=True, metavar="COLUMN", help="the states' columns")
     add("--actions", nargs="+", required=True, metavar="COLUMN", help="the actions' columns")
     add("--time", metavar="COLUMN", help="no transition spans a gap or a reset in this column")
+    add("--encoding", help="of text logs, such as utf-16 or cp1252 (default: utf-8)")
     for name, metavar, text in (
         ("set-point", "X", "the value to hold each state at"),
         ("steady-input", "U", "the actions that hold the set point (default: found from the data)"),
@@ -64,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     n, m = len(args.states), len(args.actions)
     _check_options(args, n, m)
     unbounded = args.state_bounds is None or args.action_bounds is None
-    found = survey(args.logs, args.states + args.actions, args.time, box=unbounded)
+    found = survey(args.logs, args.states + args.actions, args.time, unbounded, args.encoding, n)
     box = _box(args, found.box, found.labels)
     task = Task(
         (box[0, :n], box[1, :n]),
@@ -91,12 +97,40 @@ def run(args: argparse.Namespace) -> int:
         return -cost
 
     agent = RLSPI(task, rng=0, max_degree=args.max_degree)
-    print(agent.fit(args.states, args.actions, rewards, data=args.logs, time=args.time))
+    with _printing_omissions():
+        verdict = agent.fit(
+            args.states,
+            args.actions,
+            rewards,
+            data=args.logs,
+            time=args.time,
+            encoding=args.encoding,
+        )
+    print(verdict)
     print(f"Steady input: {_show(agent.policy.equilibrium[1])}")
     print(f"Gain: {'; '.join(map(_show, agent.policy.gain))}")
     agent.save(args.save)
     print(f"Checkpoint: {args.save}")
     return 0
+
+
+@contextmanager
+def _printing_omissions() -> Iterator[None]:
+    """Print what was left out of the logs as plain lines, even if no policy passes."""
+    from rlspi.logs import LogWarning
+
+    with warnings.catch_warnings():
+        usual = warnings.showwarning
+
+        def show(message: Any, category: type[Warning], *more: Any, **named: Any) -> None:
+            if category is LogWarning:
+                print(message)
+            else:
+                usual(message, category, *more, **named)
+
+        warnings.simplefilter("always", LogWarning)
+        warnings.showwarning = show
+        yield
 
 
 def _check_options(args: argparse.Namespace, n: int, m: int) -> None:
@@ -114,7 +148,7 @@ def _check_options(args: argparse.Namespace, n: int, m: int) -> None:
     target = Path(args.save)
     if target.is_dir() or not target.parent.is_dir():
         raise ValueError(f"--save must name a file in a folder that exists, got {args.save}")
-    if target.exists() and any(target.samefile(log) for log in args.logs):
+    if target.exists() and any(target.samefile(os.path.expanduser(log)) for log in args.logs):
         raise ValueError(f"--save {args.save} would overwrite a log")
 
 

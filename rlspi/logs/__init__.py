@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rlspi._validation import Array, Batch, as_floats, check_finite
-from rlspi.logs._table import Table, name_of
-from rlspi.logs._timing import Timing, check_rate, usual_step
+from rlspi.logs._omissions import LogWarning
+from rlspi.logs._reader import Reader
+from rlspi.logs._timing import usual_step
 from rlspi.task import Task
 
-__all__ = ["Survey", "survey", "transitions"]
+__all__ = ["LogWarning", "Survey", "segments", "survey", "transitions"]
 
 
 def transitions(
@@ -26,11 +26,13 @@ def transitions(
     next_states: Any = None,
     terminated: Any = None,
     time: Any = None,
+    encoding: str | None = None,
 ) -> Iterator[Batch]:
     """Batches of (states, actions, rewards, next states, terminal flags), as `fit` reads `data`.
 
     A row holds a state, the action taken in it, that action's reward and whether it ended the
-    episode. Without `next_states`, the next row holds the state that followed.
+    episode. Without `next_states`, the next row holds the state that followed. After the last
+    batch, one `LogWarning` counts whatever was left out.
     """
     n, m = task.n_states, task.n_actions
     columns = _columns(states, n, "states") + _columns(actions, m, "actions")
@@ -39,7 +41,13 @@ def transitions(
     columns += [] if callable(rewards) else _columns(rewards, 1, "rewards")
     flag_at = None if terminated is None else len(columns)
     columns += [] if terminated is None else _columns(terminated, 1, "terminated")
-    for rows, ends, flags in _pairs(task, data, columns, time, flag_at, next_states is None):
+    reader = Reader(data, columns, time, encoding, n)
+    reader.bounds[:, : n + m] = np.hstack([task.state_bounds, task.action_bounds])
+    if next_states is not None:
+        reader.bounds[:, n + m : reward_at] = task.state_bounds
+    if flag_at is not None:
+        reader.flag, reader.outcomes = flag_at, slice(n + m, flag_at)
+    for rows, ends, flags in _pairs(reader, task.dt, next_states is None):
         x, u = _block(rows[:n]), _block(rows[n : n + m])
         x_next = _block(ends[:n] if next_states is None else rows[n + m : 2 * n + m])
         earned = _rewards(rewards, x, u) if callable(rewards) else rows[reward_at].copy()
@@ -47,37 +55,54 @@ def transitions(
 
 
 def _pairs(
-    task: Task, data: Any, columns: list[Any], time: Any, flag_at: int | None, consecutive: bool
+    reader: Reader, dt: float | None, consecutive: bool
 ) -> Iterator[tuple[Array, Array, Any]]:
     """The rows that start a transition, the rows that end them, and the terminal flags."""
-    earlier = None
-    for name, source in _sources(data):
-        with _blaming(name):
-            timing, carried, count = Timing(), np.empty((len(columns) + (time is not None), 0)), 0
-            for values in Table(source, columns, time):
-                count += values.shape[1]
-                ended = _flags(values, flag_at)
-                if not consecutive:
-                    yield values, values, ended.view(np.uint8)
-                    continue
-                if ended.any():
-                    # The next row starts a new episode, so the last known state stands for the end.
-                    yield values[:, ended], values[:, ended], ended[ended].view(np.uint8)
-                values, carried = np.hstack([carried, values]), values[:, -1:]
-                joined = ~_flags(values, flag_at)[:-1]
-                if time is not None:
-                    joined &= timing.joined(values[-1])
-                rows, ends = values[:, :-1], values[:, 1:]
-                if not joined.all():
-                    rows, ends = rows[:, joined], ends[:, joined]
-                if rows.size:
-                    yield rows, ends, np.zeros(rows.shape[1], np.uint8)
-            if count < 1 + consecutive:
-                raise ValueError(f"it has {count} rows of data, too few for a transition")
-            timing.check()
-            if timing.step:
-                check_rate(timing.step, earlier, task.dt)
-                earlier = earlier or timing.step
+    carried = None
+    for values, follows in reader.rows(dt, consecutive):
+        with reader.blaming():
+            ended = _flags(values, reader.flag)
+        if not consecutive:
+            yield values, values, ended.view(np.uint8)
+            continue
+        if ended.any():
+            # The next row starts a new episode, so the last known state stands for the end.
+            yield values[:, ended], values[:, ended], ended[ended].view(np.uint8)
+        if follows[0] and carried is not None:
+            values = np.hstack([carried, values])
+        else:
+            follows = follows[1:]
+        rows, ends, carried = values[:, :-1], values[:, 1:], values[:, -1:]
+        joined = follows & ~_flags(rows, reader.flag)
+        if not joined.all():
+            rows, ends = rows[:, joined], ends[:, joined]
+        if rows.size:
+            yield rows, ends, np.zeros(rows.shape[1], np.uint8)
+
+
+def segments(
+    data: Any,
+    columns: Sequence[Any],
+    time: Any = None,
+    dt: float | None = None,
+    encoding: str | None = None,
+) -> tuple[list[Array], float | None, list[str]]:
+    """The unbroken runs of rows in `data`, split at gaps, at resets and between logs.
+
+    All of them are held in memory. One `LogWarning` counts whatever was left out.
+
+    Returns:
+        The runs of two rows or more, each of shape (rows, columns). The sample time: `dt`, which
+        the column `time` must agree with, or else that column's step, or else None. The columns'
+        names in the first log, or their positions where it has none.
+    """
+    columns = _columns(columns, None, "columns")
+    if dt is not None and not 0 < dt < np.inf:
+        raise ValueError(f"dt must be a positive number, got {dt!r}")
+    reader = Reader(data, columns, time, encoding)
+    blocks, follows = zip(*((_block(rows), f) for rows, f in reader.rows(dt)), strict=True)
+    runs = np.split(np.vstack(blocks), np.flatnonzero(~np.concatenate(follows)))
+    return [run for run in runs if len(run) > 1], dt or reader.step, reader.names[: len(columns)]
 
 
 @dataclass(frozen=True)
@@ -95,48 +120,45 @@ class Survey:
     box: Array | None
 
 
-def survey(data: Any, columns: Sequence[Any], time: Any = None, box: bool = True) -> Survey:
-    """Look over `columns` of `data`. Only `box` needs a pass over all of it."""
-    labels, step = None, None
+def survey(
+    data: Any,
+    columns: Sequence[Any],
+    time: Any = None,
+    box: bool = True,
+    encoding: str | None = None,
+    states: int = 0,
+) -> Survey:
+    """Look over `columns` of `data`, of which the first `states` are states.
+
+    Only `box` needs a pass over all of it. What `transitions` leaves out does not count here
+    either, and is left for `transitions` to report.
+    """
+    reader, step = Reader(data, columns, time, encoding, states), None
     low, high = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
-    for name, source in _sources(data):
-        with _blaming(name):
-            table = Table(source, columns, time)
-            labels = labels or table.labels
-            for values in table:
-                step = step or (None if time is None else usual_step(values[-1]))
+    for chunks in reader.logs():
+        with reader.blaming():
+            for chunk in chunks:
+                step = step or (None if time is None else usual_step(chunk.values[-1]))
                 if not box:
                     break
-                low = np.minimum(low, values[: len(columns)].min(1))
-                high = np.maximum(high, values[: len(columns)].max(1))
+                values, sound = chunk.values[: len(columns)], chunk.sound()
+                low = np.minimum(low, values.min(1, initial=np.inf, where=sound))
+                high = np.maximum(high, values.max(1, initial=-np.inf, where=sound))
             if box and (low > high).any():
-                raise ValueError("it has no rows of data")
-    return Survey(labels or [], step, np.array([low, high]) if box else None)
+                raise ValueError("it has no complete rows of data")
+    return Survey(reader.labels, step, np.array([low, high]) if box else None)
 
 
-def _sources(data: Any) -> list[tuple[str, Any]]:
-    sources = data if isinstance(data, (list, tuple)) else [data]
-    if not sources:
-        raise ValueError("data is an empty list; give at least one log")
-    return [(name_of(source, i, len(sources)), source) for i, source in enumerate(sources)]
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-
-
-def _columns(given: Any, size: int, role: str) -> list[Any]:
+def _columns(given: Any, size: int | None, role: str) -> list[Any]:
     columns = [given] if np.ndim(given) == 0 else list(given)
     if not all(isinstance(column, (str, int, np.integer)) for column in columns):
         also = ", or be a function of the states and actions" if role == "rewards" else ""
         raise TypeError(
             f"With data, {role} must give names or positions of columns{also}, got {given!r:.80}"
         )
-    if len(columns) != size:
+    if size is None and not columns:
+        raise ValueError(f"{role} must name at least one column")
+    if size is not None and len(columns) != size:
         raise ValueError(f"{role} must name {size} column{'s' * (size > 1)}, got {given!r:.200}")
     return columns
 

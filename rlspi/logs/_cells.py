@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlspi._extras import require
 from rlspi._validation import Array
@@ -13,6 +14,11 @@ from rlspi._validation import Array
 pd = require("pandas", "logs")
 
 DAY = 86_400
+# A float holds every whole number up to this one.
+EXACT = 2**53
+SECOND = np.timedelta64(1, "s")
+# How programs write that there is no value.
+MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "nat")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 CLOCK = (
     r"(?i)^(?:(?P<date>.{6,20}?)[ T])??(?:(?P<hours>\d{1,6}):)?(?P<minutes>\d\d?):"
@@ -25,8 +31,17 @@ def text(column: Any) -> Any:
     return column.astype("string").fillna("").str.strip()
 
 
+def missing(column: Any) -> NDArray[np.bool_]:
+    return np.asarray(text(column).str.lower().isin(MISSING), bool)
+
+
 def numbers(column: Any, decimal: str) -> Array:
     """The cells as floats. True and False count as 1 and 0."""
+    values: Array = _numeric(column, decimal).to_numpy(np.float64, na_value=np.nan)
+    return values
+
+
+def _numeric(column: Any, decimal: str) -> Any:
     if column.dtype.kind not in "biuf":
         cells = text(column).str.lower().str.replace("\u2212", "-")
         # Thousands marks are taken out only where a decimal mark shows them for what they are.
@@ -36,15 +51,21 @@ def numbers(column: Any, decimal: str) -> Array:
         cells = cells.mask(grouped, cells[grouped].str.replace(mark, "", regex=True))
         cells = cells.mask(cells.str.contains(group, regex=False), "").str.replace(decimal, ".")
         cells = cells.replace({"true": "1", "false": "0"})
-        column = pd.to_numeric(cells.astype(object), errors="coerce")
-    values: Array = column.to_numpy(np.float64, na_value=np.nan)
-    return values
+        column = pd.to_numeric(cells.astype(object), "coerce", dtype_backend="numpy_nullable")
+    return column
+
+
+def _first(column: Any) -> str:
+    """The first cell that holds a value, or "" if none does."""
+    cells = (str(cell).strip() for cell in column.dropna())
+    return next((cell for cell in cells if cell.lower() not in MISSING), "")
 
 
 class Clock:
     """Reads the chunks of one time column. Its first cell settles how all are written.
 
-    Dates and clock times become seconds, and plain numbers stay in their own unit.
+    Dates and clock times become seconds, and plain numbers stay in their own unit. Dates and huge
+    numbers count from an origin in the log, since a float cannot hold nanoseconds since 1970.
     """
 
     def __init__(self, decimal: str) -> None:
@@ -55,25 +76,39 @@ class Clock:
     def __call__(self, column: Any) -> Array:
         if column.dtype.kind == "m":
             return numbers(column.dt.total_seconds(), ".")
-        if not self._kind and len(filled := column.dropna()):
-            first = str(filled.iloc[0]).strip()
+        if not self._kind and (first := _first(column)):
             self._kind = "iso" if ISO_DATE.match(first) else "clock" if ":" in first else "number"
         if self._kind == "iso":
             return self._instants(column)
         if self._kind == "clock":
             return self._times_of_day(column)
-        return numbers(column, self._decimal)
+        return self._counts(_numeric(column, self._decimal))
+
+    def _counts(self, column: Any) -> Array:
+        if self._origin is None and len(known := column.dropna()):
+            middle = known.iloc[len(known) // 2]
+            self._origin = int(middle) if EXACT < abs(float(middle)) < 2**63 else 0
+        origin = self._origin or 0
+        times = numbers(column, ".") - origin
+        if origin and column.dtype.kind in "iu":
+            # Where the difference is small enough to be exact as a float, it cannot overflow.
+            near = np.abs(times) < EXACT
+            times[near] = numbers(column[near].astype("Int64") - origin, ".")
+        return times
 
     def _instants(self, column: Any) -> Array:
         if column.dtype.kind != "M":
             column = text(column).str.replace(",", ".").str.removesuffix(" UTC")
         instants = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-        instants = instants.dt.as_unit("us")
-        if pd.isna(self._origin):
-            self._origin = instants.min()
-        if pd.isna(self._origin):
-            return np.full(len(column), np.nan)
-        return numbers((instants - self._origin).dt.total_seconds(), ".")
+        instants = instants.dt.tz_localize(None).to_numpy()
+        # Whole seconds are taken apart, since centuries overflow a count of nanoseconds.
+        seconds = instants.astype("datetime64[s]")
+        if self._origin is None:
+            if not len(known := seconds[~np.isnat(seconds)]):
+                return np.full(len(column), np.nan)
+            self._origin = known[len(known) // 2]
+        times: Array = (seconds - self._origin) / SECOND + (instants - seconds) / SECOND
+        return times
 
     def _times_of_day(self, column: Any) -> Array:
         parts = text(column).str.replace(",", ".").str.extract(CLOCK)

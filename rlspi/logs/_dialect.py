@@ -43,7 +43,7 @@ class _Row:
 
 def sniff(lines: list[str]) -> Dialect:
     """The dialect of a log that starts with these lines."""
-    splits = {separator: _split(lines, separator) for separator in SEPARATORS}
+    splits = {separator: split(lines, separator) for separator in SEPARATORS}
     separator = max(splits, key=lambda s: sum(len(row.values) for row in splits[s]))
     rows = splits[separator]
     patterns = Counter(row.values for row in rows if len(row.values) > 1)
@@ -77,7 +77,7 @@ def sniff(lines: list[str]) -> Dialect:
     return Dialect(separator, _decimal(data, separator), skip, width, headers)
 
 
-def _split(lines: list[str], separator: str) -> list[_Row]:
+def split(lines: list[str], separator: str) -> list[_Row]:
     """The rows that are not empty."""
     if separator == " ":
         lines = [line.replace("\t", " ").strip() for line in lines]

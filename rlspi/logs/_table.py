@@ -1,160 +1,150 @@
-"""Chosen columns of a DataFrame or a text log, as finite numbers, a chunk at a time."""
+"""Chosen columns of one log as numbers, a chunk at a time, with NaN where a value is missing."""
 
 from __future__ import annotations
 
-import io
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlspi._validation import LARGEST, Array
 from rlspi.logs import _cells
 from rlspi.logs._cells import pd
-from rlspi.logs._dialect import sniff
+from rlspi.logs._files import open_log
+from rlspi.logs._omissions import Omissions
+from rlspi.logs._text import HEADER, Text
 
 CHUNK_CELLS = 2**18
-# The table has to start within this many lines and characters.
-HEAD_LINES = 500
-HEAD_SIZE = 2**18
 
 
-class _Text(io.TextIOWrapper):
-    """A log's text. pandas would end a number at a NUL, which a power cut can leave in a file."""
+@dataclass
+class Chunk:
+    """`values` has a row for each wanted column, and `cells` holds those columns as written."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path.open("rb"), encoding="utf-8-sig", errors="replace")
+    values: Array
+    cells: Any
+    unit: str
 
-    def read(self, size: int | None = -1, /) -> str:
-        if "\0" in (text := super().read(size)):
-            raise ValueError("it holds NUL bytes, so it is damaged or is not UTF-8 text")
-        return text
+    def sound(self) -> NDArray[np.bool_]:
+        """Which rows have every value."""
+        return np.asarray(~np.isnan(self.values).any(0))
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.cells.index[row]}"
+
+    def cell(self, row: int, column: int) -> str:
+        return str(_cells.text(self.cells.iloc[row : row + 1, column]).iloc[0])
 
 
 class Table:
-    """One trial's recording, of which `columns` and then `time`, if given, are wanted."""
+    """One trial's recording, of which `columns` and then `time`, if given, are wanted.
 
-    def __init__(self, source: Any, columns: Sequence[Any], time: Any) -> None:
+    Attributes:
+        labels: The position and name of each, for messages.
+        names: The name of each, or its position if it has none.
+    """
+
+    def __init__(
+        self, source: Any, columns: Sequence[Any], time: Any, encoding: str | None
+    ) -> None:
         self._timed = time is not None
         wanted = [*columns, time] if self._timed else list(columns)
-        self._frame, self._decimal = None, "."
-        if isinstance(source, pd.DataFrame):
-            indexed = time is not None and time == source.index.name and time not in source
-            self._frame = source.assign(**{str(time): source.index}) if indexed else source
-            self._names = list(self._frame.columns)
-        else:
-            self._path = Path(source)
-            if self._path.exists() and not self._path.is_file():
-                raise ValueError("a log must be a regular file")
-            with _Text(self._path) as file:
-                head = file.read(HEAD_SIZE)
-            lines = io.StringIO(head).readlines()
-            self._dialect = sniff(lines[: min(HEAD_LINES, len(lines) - (len(head) == HEAD_SIZE))])
-            self._decimal = self._dialect.decimal
+        log = source if isinstance(source, pd.DataFrame) else open_log(source, encoding)
+        if isinstance(log, Text):
+            self._decimal, self._unit = log.dialect.decimal, "line"
             # There may be a title above the names, and units below them.
             names = max(
-                self._dialect.headers,
+                log.dialect.headers,
                 key=lambda row: (sum(bool(_matches(row, c)) for c in wanted), sum(map(bool, row))),
                 default=[],
             )
-            self._names = names + [""] * (self._dialect.width - len(names))
-        self._places = [_find(self._names, column) for column in wanted]
-        self.labels = [_label(self._names, place) for place in self._places]
+            names = names + [""] * (log.dialect.width - len(names))
+        else:
+            self._decimal, self._unit = ".", "row"
+            if time is not None and time == log.index.name and time not in log:
+                log = log.assign(**{str(time): log.index})
+            names = list(log.columns)
+        self._places = [_find(names, column) for column in wanted]
+        self._log, self._size = log, max(16, CHUNK_CELLS // len(names))
+        self.labels = [_label(names, place) for place in self._places]
+        self.names = [str(names[place]) or str(place) for place in self._places]
         for i, place in enumerate(self._places):
             if place in self._places[:i]:
                 raise ValueError(f"column {self.labels[i]} is asked for twice")
 
-    def __iter__(self) -> Iterator[Array]:
-        """Arrays with a row for each wanted column."""
+    def chunks(self, omissions: Omissions) -> Iterator[Chunk]:
+        """The rows in order. Those that are gaps stay, and are counted in `omissions`."""
         clock = _cells.Clock(self._decimal)
-        for chunk in self._chunks():
-            values = np.empty((len(self._places), len(chunk)))
-            for i, place in enumerate(self._places):
-                column, timed = chunk.iloc[:, place], self._timed and i == len(values) - 1
-                values[i] = clock(column) if timed else _cells.numbers(column, self._decimal)
-            if not -LARGEST <= values.min() <= values.max() <= LARGEST:
-                values = self._without_empty_rows(chunk, values)
-            if values.size:
-                yield values
-
-    def _chunks(self) -> Iterator[Any]:
-        size = max(16, CHUNK_CELLS // len(self._names))
-        if self._frame is not None:
-            for start in range(0, len(self._frame), size):
-                yield self._frame.iloc[start : start + size]
-            return
-        dialect = self._dialect
-        with _Text(self._path) as file:
-            for _ in range(dialect.skip):
-                file.readline()
-            # One spare column catches the rows that are too long, which pandas may cut in silence.
-            reader = pd.read_csv(
-                file,
-                sep=r"\s+" if dialect.separator == " " else dialect.separator,
-                decimal=dialect.decimal,
-                names=range(dialect.width + 1),
-                index_col=False,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                keep_default_na=False,
-                na_values=[""],
-                low_memory=False,
-                chunksize=size,
+        rows, missing = 0, np.zeros(len(self._places), int)
+        for frame in self._frames():
+            chunk = Chunk(
+                np.empty((len(self._places), len(frame))), frame.iloc[:, self._places], self._unit
             )
-            while (chunk := self._parse(reader)) is not None:
-                chunk.index += dialect.skip + 1
-                spare = chunk[dialect.width].dropna()
-                if len(spare) and (filled := _cells.text(spare) != "").any():
-                    raise self._too_long(filled.idxmax())
-                if len(chunk):
-                    yield chunk
-
-    def _parse(self, reader: Any) -> Any:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", pd.errors.ParserWarning)  # the spare column tells
-                return next(reader, None)
-        except pd.errors.ParserError as error:
-            if found := re.search(r"fields in line (\d+)", str(error)):
-                raise self._too_long(int(found[1]) + self._dialect.skip) from None
-            if found := re.search(r"inside string starting at row (\d+)", str(error)):
-                line = int(found[1]) + self._dialect.skip + 1
-                raise ValueError(f"line {line} opens a quote that is never closed") from None
-            raise
-        except OverflowError:
-            raise ValueError("it holds a whole number too large for a float") from None
-
-    def _too_long(self, line: int) -> ValueError:
-        return ValueError(f"line {line} has more than the table's {self._dialect.width} cells")
-
-    def _without_empty_rows(self, chunk: Any, values: Array) -> Array:
-        """Drop a file's empty rows, and report the first bad cell of any other."""
-        bad = ~(np.abs(values) <= LARGEST)
-        rows = suspects = np.flatnonzero(bad.any(0))
-        if self._frame is None:
-            cells = pd.Series(chunk.iloc[suspects].to_numpy(object).ravel())
-            rows = suspects[(_cells.text(cells) != "").to_numpy(bool).reshape(len(rows), -1).any(1)]
-        if not len(rows):
-            return np.delete(values, suspects, 1)
-        row, i = rows[0], int(np.argmax(bad[:, rows[0]]))
-        cell = _cells.text(chunk.iloc[row : row + 1, self._places[i]]).iloc[0]
-        place = f"{'line' if self._frame is None else 'row'} {chunk.index[row]}"
-        if not cell:
+            for i, values in enumerate(chunk.values):
+                column, timed = chunk.cells.iloc[:, i], self._is_time(i)
+                values[:] = clock(column) if timed else _cells.numbers(column, self._decimal)
+            if not -LARGEST <= chunk.values.min() <= chunk.values.max() <= LARGEST:
+                if isinstance(self._log, Text):
+                    chunk = _without_empty_rows(chunk, frame)
+                missing += self._count_gaps(chunk, omissions)
+            if chunk.values.size:
+                rows += chunk.values.shape[1]
+                yield chunk
+        if isinstance(self._log, Text) and self._log.cut_line:
+            omissions.add("cut last line", 1, f"line {self._log.cut_line}")
+        if missing.max() > rows / 2:
             raise ValueError(
-                f"{place} has no value in column {self.labels[i]}. Fill it in, or delete the row "
-                "and name the time column, so that no transition spans the gap"
+                f"column {self.labels[missing.argmax()]} has no value in {missing.max():,} of "
+                f"{rows:,} rows. Choose another column, or resample the log at this one's rate"
             )
-        kind = "a finite number" + (" with a decimal comma" if self._decimal == "," else "")
-        if self._timed and i == len(values) - 1:
-            kind = "a time written like the first: a number, HH:MM:SS or an ISO 8601 date"
-        raise ValueError(
-            f"{place} has {cell!r:.60} in column {self.labels[i]}, which is not {kind}"
+
+    def _frames(self) -> Iterator[Any]:
+        if isinstance(self._log, Text):
+            return self._log.chunks(self._size)
+        starts = range(0, len(self._log), self._size)
+        return (self._log.iloc[start : start + self._size] for start in starts)
+
+    def _is_time(self, i: int) -> bool:
+        return self._timed and i == len(self._places) - 1
+
+    def _count_gaps(self, chunk: Chunk, omissions: Omissions) -> NDArray[np.int_]:
+        """How many values each column lacks. Any other cell that is no number is an error."""
+        bad = ~(np.abs(chunk.values.T) <= LARGEST)
+        rows = np.flatnonzero(bad.any(1))
+        cells = [_cells.text(column) for _, column in chunk.cells.iloc[rows].items()]
+        headers = np.all(
+            [c.isin([HEADER, name.strip()]) for c, name in zip(cells, self.names, strict=True)], 0
         )
+        missing = np.transpose([_cells.missing(column) for column in cells])
+        if len(faults := np.argwhere(bad[rows] & ~missing & ~headers[:, None])):
+            row, i = rows[faults[0, 0]], faults[0, 1]
+            kind = "a finite number" + (" with a decimal comma" if self._decimal == "," else "")
+            if self._is_time(i):
+                kind = "a time written like the first: a number, HH:MM:SS or an ISO 8601 date"
+            raise ValueError(
+                f"{chunk.place(row)} has {chunk.cell(row, i)!r:.60} in column {self.labels[i]}, "
+                f"which is not {kind}"
+            )
+        if headers.any():
+            omissions.add("repeated header line", int(headers.sum()), chunk.place(rows[headers][0]))
+        if len(holes := np.argwhere(missing)):
+            first = f"{chunk.place(rows[holes[0, 0]])}, column {self.labels[holes[0, 1]]}"
+            omissions.add("missing value", len(holes), first)
+        return np.asarray(missing.sum(0))
+
+
+def _without_empty_rows(chunk: Chunk, frame: Any) -> Chunk:
+    """A line with nothing in any column is spacing, and not a sample that was lost."""
+    suspects = np.flatnonzero(np.isnan(chunk.values).all(0))
+    cells = _cells.text(pd.Series(frame.iloc[suspects].to_numpy(object).ravel()))
+    kept = np.ones(len(frame), bool)
+    kept[suspects] = (cells != "").to_numpy(bool).reshape(-1, frame.shape[1]).any(1)
+    return Chunk(chunk.values[:, kept], chunk.cells[kept], chunk.unit)
 
 
 def name_of(source: Any, index: int, count: int) -> str:

@@ -1,0 +1,115 @@
+"""Values that no signal took, such as a logger's -9999.
+
+A column's range starts as that of its middle values, and grows over every value within `FAR` times
+its width. What stays outside is wild, unless the log shows that it happened: a signal passes
+through other values on its way back, and a pulse of an input moves another column.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlspi._validation import Array
+
+Mask = NDArray[np.bool_]
+
+# The share of a column, at each end, that may be wild.
+TAIL = 0.1
+# Noise leaves no hole of this many times its own range, even in a short log.
+FAR = 3.0
+# A transient keeps at least this share of its size from one row to the next.
+DECAY = 0.05
+# A plant starts to answer a pulse within this many rows.
+DEAD_TIME = 32
+# An answer is a move over one of these numbers of rows: the long ones show it under noise.
+LAGS = (1, 4, 16)
+# It is this many times larger than any move elsewhere, which chance does not bring about.
+ANSWER = 2.0
+# The rows on each side of a chunk that are judged with it: several answers' length.
+CONTEXT = 256
+
+
+class Ranges:
+    """The range that each column has shown so far.
+
+    Args:
+        signals: Which columns may show the answer to a pulse.
+        inputs: Which columns may jump and come straight back, as a state cannot.
+        bounds: A low and a high row. Nothing between them is wild.
+    """
+
+    def __init__(self, signals: Mask, inputs: Mask, bounds: Array) -> None:
+        self._signals, self._inputs, self._bounds = signals, inputs, bounds
+        self._seen = [(np.inf, -np.inf)] * len(inputs)
+
+    def wild(self, values: Array) -> Mask:
+        """Which of these values, with a row for each column and NaN for none, are wild."""
+        wild = np.array([self._outside(i, column) for i, column in enumerate(values)])
+        # A row whose state is a sentinel is no evidence of a pulse.
+        spoiled = wild[~self._inputs].any(0)
+        for i in np.flatnonzero(self._inputs & wild.any(1)).tolist():
+            others = self._signals & (np.arange(len(values)) != i)
+            pulses = _answered(wild[i], np.where(wild, np.nan, values)[others]) & ~spoiled
+            self._seen[i] = _hull(self._seen[i], values[i, pulses])
+            wild[i] = self._outside(i, values[i])
+        return wild
+
+    def _outside(self, i: int, column: Array) -> Mask:
+        known = column[~np.isnan(column)]
+        if not len(known):
+            return np.zeros(len(column), bool)
+        extremes = np.array([known.min(), known.max()])
+        if _near(self._seen[i], extremes).all():  # the usual case, which needs no sorting
+            self._seen[i] = _hull(self._seen[i], extremes)
+            return np.zeros(len(column), bool)
+        tail = int(TAIL * len(known))
+        middle = _hull(self._seen[i], np.partition(known, [tail, -1 - tail])[[tail, -1 - tail]])
+        low, high = self._seen[i] = _grown(_hull(middle, _transients(column, middle)), known)
+        floor, ceiling = self._bounds[:, i]
+        outside: Mask = (column < min(low, floor)) | (column > max(high, ceiling))
+        return outside
+
+
+def _hull(span: tuple[float, float], values: Array) -> tuple[float, float]:
+    return float(values.min(initial=span[0])), float(values.max(initial=span[1]))
+
+
+def _near(span: tuple[float, float], values: Array) -> Mask:
+    low, high = span
+    return (low - FAR * (high - low) <= values) & (values <= high + FAR * (high - low))
+
+
+def _grown(span: tuple[float, float], values: Array) -> tuple[float, float]:
+    while len(values := values[(values < span[0]) | (values > span[1])]):
+        if span[0] == span[1]:  # one level gives no scale, so the nearest other one is real
+            near = values[[np.abs(values - span[0]).argmin()]]
+        elif not len(near := values[_near(span, values)]):
+            break
+        span = _hull(span, near)
+    return span
+
+
+def _transients(column: Array, middle: tuple[float, float]) -> Array:
+    """The values outside `middle` whose neighbour is out there too, and is not a mere repeat."""
+    beyond = column - np.clip(column, *middle)
+    before, after = np.abs(beyond[:-1]), np.abs(beyond[1:])
+    least = np.maximum(DECAY * np.maximum(before, after), middle[1] - middle[0])
+    moving = (np.sign(beyond[:-1]) == np.sign(beyond[1:])) & (before != after)
+    pairs = moving & (np.minimum(before, after) > least)
+    return np.concatenate([column[:-1][pairs], column[1:][pairs]])
+
+
+def _answered(pulses: Mask, others: Array) -> Mask:
+    """The `pulses` after which one of the `others` moves as it does nowhere else."""
+    answered, rows = np.zeros_like(pulses), np.flatnonzero(pulses)
+    for lag in LAGS:
+        moves = np.zeros_like(others)
+        moves[:, lag:] = np.nan_to_num(np.abs(others[:, lag:] - others[:, :-lag]))
+        reach = np.ones(DEAD_TIME + lag)
+        elsewhere = np.convolve(pulses, reach)[: len(pulses)] == 0
+        usual = moves[:, elsewhere].max(1, initial=0, keepdims=True)
+        if elsewhere[lag:].any():
+            so_far = np.concatenate([[0], (moves > ANSWER * usual).any(0).cumsum()])
+            answered[rows] |= so_far[np.minimum(rows + len(reach), len(pulses))] > so_far[rows]
+    return answered
