@@ -340,6 +340,8 @@ def test_a_sentinel_that_a_controller_answered_is_still_wild():
     table = recording()
     table.loc[70, ["x", "u"]] = -9999, 3
     assert len(read_warned(table, "1 wild value, in data, row 70")) == 297
+    with pytest.warns(LogWarning, match="1 wild value"):
+        assert [len(run) for run in segments(table, ["x", "u"], states=1)[0]] == [70, 229]
 
 
 def test_a_wild_reward_is_left_out_but_a_terminal_penalty_is_not():
@@ -366,6 +368,30 @@ def test_rare_events_that_really_happened_are_kept(event, dither, pole):
     table = pd.DataFrame({"x": x, "u": u})
     assert len(read(table, time=None)) == 1999
     assert [len(run) for run in segments(table, ["u", "x"])[0]] == [2000]
+
+
+def test_a_pulse_whose_answer_is_under_the_noise_is_kept():
+    rng = np.random.default_rng(0)
+    u = rng.uniform(-0.01, 0.01, 2000)
+    u[700:720] = 1
+    x = lfilter([0, 0.01], [1, -0.99], u) + rng.normal(0, 0.04, 2000)
+    assert survey(pd.DataFrame({"x": x, "u": u}), ["x", "u"], states=1).box[1, 1] == 1
+
+
+@pytest.mark.parametrize("period", [15, 80])
+def test_a_train_of_pulses_is_kept_and_a_sentinel_among_them_is_not(period):
+    u = np.random.default_rng(0).uniform(-0.01, 0.01, 1000)
+    u[::period] += 50
+    table = pd.DataFrame({"x": lfilter([0, 0.1], [1, -0.9], u), "u": u})
+    table.loc[475, "u"] = -9999
+    assert len(read_warned(table, "1 wild value, in data, row 475", time=None)) == 997
+
+
+def test_sentinels_are_wild_though_one_comes_just_before_a_step():
+    u = 1.0 * (np.arange(1000) >= 500)
+    table = pd.DataFrame({"x": lfilter([0, 0.1], [1, -0.9], u), "u": u})
+    table.loc[[100, 495, 800], "u"] = -9999
+    assert len(read_warned(table, "3 wild values", time=None)) == 993
 
 
 def test_a_value_within_the_tasks_bounds_is_never_wild():

@@ -86,10 +86,12 @@ def segments(
     time: Any = None,
     dt: float | None = None,
     encoding: str | None = None,
+    states: int = 0,
 ) -> tuple[list[Array], float | None, list[str]]:
     """The unbroken runs of rows in `data`, split at gaps, at resets and between logs.
 
-    All of them are held in memory. One `LogWarning` counts whatever was left out.
+    All of them are held in memory. One `LogWarning` counts whatever was left out. The first
+    `states` columns are states or outputs: a lone far value in one is wild, whatever follows it.
 
     Returns:
         The runs of two rows or more, each of shape (rows, columns). The sample time: `dt`, which
@@ -99,7 +101,7 @@ def segments(
     columns = _columns(columns, None, "columns")
     if dt is not None and not 0 < dt < np.inf:
         raise ValueError(f"dt must be a positive number, got {dt!r}")
-    reader = Reader(data, columns, time, encoding)
+    reader = Reader(data, columns, time, encoding, states)
     blocks, follows = zip(*((_block(rows), f) for rows, f in reader.rows(dt)), strict=True)
     runs = np.split(np.vstack(blocks), np.flatnonzero(~np.concatenate(follows)))
     return [run for run in runs if len(run) > 1], dt or reader.step, reader.names[: len(columns)]

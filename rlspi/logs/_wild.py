@@ -22,10 +22,10 @@ FAR = 3.0
 DECAY = 0.05
 # A plant starts to answer a pulse within this many rows.
 DEAD_TIME = 32
-# An answer is a move over one of these numbers of rows: the long ones show it under noise.
-LAGS = (1, 4, 16)
+# An answer moves the mean over one of these numbers of rows: the long ones show it under noise.
+SPANS = (1, 4, 16)
 # It is this many times larger than any move elsewhere, which chance does not bring about.
-ANSWER = 2.0
+ANSWER = 1.5
 # The rows on each side of a chunk that are judged with it: several answers' length.
 CONTEXT = 256
 
@@ -49,10 +49,12 @@ class Ranges:
         # A row whose state is a sentinel is no evidence of a pulse.
         spoiled = wild[~self._inputs].any(0)
         for i in np.flatnonzero(self._inputs & wild.any(1)).tolist():
-            others = self._signals & (np.arange(len(values)) != i)
-            pulses = _answered(wild[i], np.where(wild, np.nan, values)[others]) & ~spoiled
-            self._seen[i] = _hull(self._seen[i], values[i, pulses])
-            wild[i] = self._outside(i, values[i])
+            others = np.where(wild, np.nan, values)[self._signals & (np.arange(len(values)) != i)]
+            # Nearest first, so that a sentinel is not credited with a real pulse's answer.
+            while len(real := _pulses(values[i], wild[i] & ~spoiled, others)):
+                nearest = np.abs(real - np.mean(self._seen[i])).argmin()
+                self._seen[i] = _hull(self._seen[i], real[[nearest]])
+                wild[i] = self._outside(i, values[i])
         return wild
 
     def _outside(self, i: int, column: Array) -> Mask:
@@ -100,16 +102,44 @@ def _transients(column: Array, middle: tuple[float, float]) -> Array:
     return np.concatenate([column[:-1][pairs], column[1:][pairs]])
 
 
+def _pulses(column: Array, far: Mask, others: Array) -> Array:
+    """Levels among the `far` values of an input that the `others` show to be real."""
+    levels, level = np.unique(column[far], return_inverse=True)
+    if not len(levels):
+        return levels
+    starts = np.flatnonzero(far & ~np.append(False, far[:-1]))
+    if _in_step(starts, np.sign(column[starts] - np.nanmedian(column)), others):
+        return np.sort(column[starts])[[len(starts) // 2]]
+    # A sentinel may precede a move by chance, but not most of the times that it comes.
+    return levels[2 * np.bincount(level, _answered(far, others)[far]) > np.bincount(level)]
+
+
+def _in_step(starts: NDArray[np.intp], signs: Array, others: Array) -> bool:
+    """Whether a column moves alike after most pulses of a train, which leaves no quiet rows."""
+    for column in others:
+        steps = np.nan_to_num(np.diff(column, append=np.full(DEAD_TIME, np.nan)))
+        typical = np.median(signs * steps[starts + np.arange(DEAD_TIME)[:, None]], 1)
+        # Moves that owe nothing to the pulses cancel, as one over the root of their number.
+        if np.abs(typical).max() * np.sqrt(len(starts)) > ANSWER * np.abs(steps).max():
+            return True
+    return False
+
+
 def _answered(pulses: Mask, others: Array) -> Mask:
     """The `pulses` after which one of the `others` moves as it does nowhere else."""
     answered, rows = np.zeros_like(pulses), np.flatnonzero(pulses)
-    for lag in LAGS:
-        moves = np.zeros_like(others)
-        moves[:, lag:] = np.nan_to_num(np.abs(others[:, lag:] - others[:, :-lag]))
-        reach = np.ones(DEAD_TIME + lag)
-        elsewhere = np.convolve(pulses, reach)[: len(pulses)] == 0
-        usual = moves[:, elsewhere].max(1, initial=0, keepdims=True)
-        if elsewhere[lag:].any():
-            so_far = np.concatenate([[0], (moves > ANSWER * usual).any(0).cumsum()])
-            answered[rows] |= so_far[np.minimum(rows + len(reach), len(pulses))] > so_far[rows]
+    for span in SPANS:
+        reach = DEAD_TIME + 2 * span
+        after = np.convolve(pulses, np.ones(reach))[: len(pulses)] > 0
+        for moves in (_moves(column, span) for column in others):
+            if len(usual := moves[~after & ~np.isnan(moves)]) >= reach:
+                so_far = np.append(0, np.cumsum(moves > ANSWER * usual.max()))
+                answered[rows] |= so_far[np.minimum(rows + reach, len(pulses))] > so_far[rows]
     return answered
+
+
+def _moves(column: Array, span: int) -> Array:
+    """At each row, how far the mean of the last `span` rows is from that of the `span` before."""
+    weights = np.repeat([1 / span, -1 / span], span)
+    padded = np.append(np.full(len(weights) - 1, np.nan), column)
+    return np.abs(np.convolve(padded, weights, "valid"))
