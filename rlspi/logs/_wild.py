@@ -132,7 +132,8 @@ def _answered(pulses: Mask, others: Array) -> Mask:
         reach = DEAD_TIME + 2 * span
         after = np.convolve(pulses, np.ones(reach))[: len(pulses)] > 0
         for moves in (_moves(column, span) for column in others):
-            if len(usual := moves[~after & ~np.isnan(moves)]) >= reach:
+            # Overlapping means repeat one another, so a longer span needs more rows to compare.
+            if len(usual := moves[~after & ~np.isnan(moves)]) >= reach * span:
                 so_far = np.append(0, np.cumsum(moves > ANSWER * usual.max()))
                 answered[rows] |= so_far[np.minimum(rows + reach, len(pulses))] > so_far[rows]
     return answered
@@ -142,4 +143,5 @@ def _moves(column: Array, span: int) -> Array:
     """At each row, how far the mean of the last `span` rows is from that of the `span` before."""
     weights = np.repeat([1 / span, -1 / span], span)
     padded = np.append(np.full(len(weights) - 1, np.nan), column)
-    return np.abs(np.convolve(padded, weights, "valid"))
+    moves: Array = np.abs(np.convolve(padded, weights, "valid"))
+    return moves
