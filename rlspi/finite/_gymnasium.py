@@ -10,6 +10,7 @@ from scipy import sparse
 
 from rlspi._extras import require
 from rlspi._validation import Array
+from rlspi._wrappers import check_fixed_scales
 from rlspi.finite._chains import reachable
 from rlspi.finite._tables import Mask, Matrix, check_size
 
@@ -22,7 +23,10 @@ class Numbering:
         self.name, self.space = name, space
         self.scalar = isinstance(space, spaces.Discrete)
         self.is_tuple = isinstance(space, spaces.Tuple)
+        self.keys = list(space.keys()) if isinstance(space, spaces.Dict) else None
         parts = space.spaces if self.is_tuple else [space]
+        if self.keys is not None:
+            parts = [space[key] for key in self.keys]
         if all(isinstance(part, spaces.Discrete) for part in parts):
             self.sizes = [int(part.n) for part in parts]
             self.starts = [int(part.start) for part in parts]
@@ -30,8 +34,9 @@ class Numbering:
             self.sizes, self.starts = space.nvec.tolist(), space.start.tolist()
         else:
             raise TypeError(
-                f"the {name} space must be Discrete, a Tuple of Discrete or MultiDiscrete, got "
-                f"{space}; discretise it with a wrapper, or use rlspi.RLSPI for continuous spaces"
+                f"the {name} space must be Discrete, MultiDiscrete, or a Tuple or Dict of "
+                f"Discrete, got {space}; make it one of those with a wrapper, or use rlspi.RLSPI "
+                "for continuous spaces"
             )
         self.size: int = math.prod(self.sizes)
         check_size(self.size, f"{name}s")
@@ -40,6 +45,8 @@ class Numbering:
         """The number of a member."""
         number = 0
         parts = (member,) if self.scalar else member
+        if self.keys is not None:
+            parts = [member[key] for key in self.keys]
         for part, start, size in zip(parts, self.starts, self.sizes, strict=True):
             if not start <= part < start + size or part != int(part):
                 raise ValueError(f"the {self.name} {member!r} is outside {self.space}")
@@ -51,6 +58,8 @@ class Numbering:
         if self.scalar:
             return number + self.starts[0]
         parts = np.add(np.unravel_index(number, self.sizes), self.starts)
+        if self.keys is not None:
+            return dict(zip(self.keys, parts.tolist(), strict=True))
         return tuple(parts.tolist()) if self.is_tuple else parts
 
 
@@ -58,6 +67,12 @@ def numberings(env: Any) -> tuple[Numbering, Numbering]:
     """The numberings of an environment's observations and actions."""
     if not hasattr(env, "observation_space"):
         raise TypeError(f"expected an MDP or an environment from gymnasium.make, got {env!r:.80}")
+    if isinstance(env, require("gymnasium", "gymnasium").vector.VectorEnv):
+        raise TypeError(
+            f"expected one environment, got the vector environment {env!r:.80}; build it with "
+            "gymnasium.make, not make_vec"
+        )
+    check_fixed_scales(env)
     return Numbering(env.observation_space, "observation"), Numbering(env.action_space, "action")
 
 
@@ -68,6 +83,12 @@ def read_table(env: Any) -> tuple[Matrix, Array, Array | None, Mask]:
     if not hasattr(core, "P"):
         raise ValueError(
             f"{env} has no transition table `P`; pass the environment itself to "
+            'soft_policy_iteration, with evaluation="lstd" or "sarsa" and a discount'
+        )
+    if getattr(core, "fickle_passenger", False):
+        raise ValueError(
+            f"{env} has fickle_passenger=True, and the passenger's change of destination is not "
+            "in its table `P`; make it without that option, or pass the environment itself to "
             'soft_policy_iteration, with evaluation="lstd" or "sarsa" and a discount'
         )
     states, actions = observations.size, controls.size

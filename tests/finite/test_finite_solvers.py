@@ -292,3 +292,37 @@ def test_tuple_observations_are_numbered_in_row_major_order():
     env, stick = gymnasium.make("Blackjack-v1"), np.zeros(32 * 11 * 2)
     q = finite.evaluate(env, stick, None, "lstd", 3000, rng=0, discount=0.9).reshape(32, 11, 2, 2)
     assert q[20, 10, 0, 0] > 0 > q[13, 10, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda env: finite.MDP.from_gymnasium(env, 0.9),
+        lambda env: finite.evaluate(env, np.zeros(16), None, "lstd", 100, discount=0.9),
+        lambda env: finite.soft_policy_iteration(env, evaluation="lstd", discount=0.9),
+    ],
+)
+def test_a_vector_environment_is_named(use):
+    with pytest.raises(TypeError, match=r"vector environment.*gymnasium\.make"):
+        use(gymnasium.make_vec("FrozenLake-v1", 2))
+
+
+def test_a_table_that_leaves_out_the_fickle_passenger_is_refused():
+    env = gymnasium.make(TAXI)
+    env.unwrapped.fickle_passenger = True
+    with pytest.raises(ValueError, match="fickle_passenger"):
+        finite.MDP.from_gymnasium(env, 0.99)
+
+
+def test_a_running_normalisation_of_sampled_rewards_is_named():
+    with pytest.raises(ValueError, match="NormalizeReward"):
+        finite.evaluate(gymnasium.wrappers.NormalizeReward(Toll()), [0], None, "lstd", discount=0.8)
+
+
+def test_dict_spaces_are_numbered_in_the_order_of_their_keys():
+    spaces, wrappers = gymnasium.spaces, gymnasium.wrappers
+    seen = spaces.Dict({"a": spaces.Discrete(2), "b": spaces.Discrete(3, start=7)})
+    env = wrappers.TransformObservation(Toll(), lambda state: {"b": state, "a": 1}, seen)
+    env = wrappers.TransformAction(env, lambda u: u["go"], spaces.Dict(go=Toll.action_space))
+    q = finite.evaluate(env, np.zeros(6), None, "lstd", 500, rng=0, discount=0.8).reshape(2, 3, 2)
+    assert q[1, 0, 0] == pytest.approx(5, rel=0.01)
