@@ -18,6 +18,7 @@ agent.learn(plant, 500)
 print(agent.verdict)
 
 controller = agent.policy.to_control(inputs=["angle", "speed"], outputs=["torque"])
+controller.dt = None  # act continuously, with no hold, so as to join the continuous model
 loop = control.interconnect([pendulum, controller], inplist=["torque"], outlist=["angle"])
 response = control.input_output_response(loop, np.linspace(0, 2, 5), 0, [0.7, 0])
 print("The angle, every half second:", response.outputs.round(4))

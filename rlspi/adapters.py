@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import numbers
-from collections.abc import Callable
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,26 +18,66 @@ from numpy.typing import ArrayLike
 
 from rlspi._extras import require
 from rlspi._validation import Array, as_positive
+from rlspi._wrappers import check_fixed_scales, layers
 from rlspi.plant import Plant
 from rlspi.policy import Policy
 from rlspi.task import Task, check_task
 
 # Some environments write "no bound" as the largest float32.
 UNBOUNDED = 1e30
-# Integration stops this many half-widths out, where a state may be on its way to infinity.
-ESCAPE = 1e3
-TOLERANCE = 1e-10
+# Gymnasium's own bookkeeping, which nothing but a step or a reset changes.
+BOOKKEEPING = ("_elapsed_steps", "_np_random_seed")
+# Gymnasium's wrappers that take several steps for one, and where each keeps the count.
+REPEATERS = {"MaxAndSkipObservation": "_skip", "RepeatAction": "num_repeats"}
 
 
-class _Counted:
-    """A method that counts its calls. Gymnasium has no other sign that an environment has moved."""
+class _Watch:
+    """Tells whether something else has moved an environment, by reading it only.
 
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self.method, self.calls = method, 0
+    Gymnasium has no sign of that. So the numbers and arrays that the plant's own calls change
+    are taken for the state, and are later compared with how the plant left them.
+    """
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self.calls += 1
-        return self.method(*args, **kwargs)
+    def __init__(self, env: Any) -> None:
+        self.layers = layers(env)
+        self.left: dict[tuple[int, str], Any] = {}
+        self.sees_steps = False
+
+    def note(self, before: dict[tuple[int, str], Any] | None) -> bool:
+        """Note the state after a call, and say whether it changed.
+
+        Given a `survey` from before the call, also look for more of the state.
+        """
+        after = self._read(self.left) if before is None else self.survey()
+        before = self.left if before is None else before
+        changed = {key for key, value in after.items() if value != before.get(key)}
+        self.left = {key: after.get(key) for key in changed.union(self.left)}
+        return bool(changed)
+
+    def survey(self) -> dict[tuple[int, str], Any]:
+        """Every attribute, and the state that MuJoCo keeps outside them."""
+        names = ([*vars(layer), "state_vector"] for layer in self.layers)
+        return self._read((depth, name) for depth, own in enumerate(names) for name in own)
+
+    def is_as_left(self) -> bool:
+        """Whether the state is known to be unchanged. One that is out of sight may have moved."""
+        return self.sees_steps and self._read(self.left) == self.left
+
+    def was_driven(self) -> bool:
+        """Whether a step or a reset is certain. A device's state may also change on its own."""
+        now = self._read(key for key in self.left if key[1] in BOOKKEEPING)
+        return not now.items() <= self.left.items()
+
+    def _read(self, keys: Iterable[tuple[int, str]]) -> dict[tuple[int, str], Any]:
+        readings = {}
+        for depth, name in keys:
+            value = getattr(self.layers[depth], name, None)
+            if name == "state_vector" and callable(value):
+                value = value()
+            if isinstance(value, np.ndarray | np.generic | float):
+                value = np.asarray(value).tobytes()  # so that NaN equals itself
+            readings[depth, name] = value if isinstance(value, int | bytes) else None
+        return readings
 
 
 class GymnasiumPlant(Plant):
@@ -48,40 +92,48 @@ class GymnasiumPlant(Plant):
         equilibrium: tuple[ArrayLike, ArrayLike | None] | None,
         discount: float | None,
     ) -> None:
-        self.env = env = _environment(env)
-        if discount is None:
-            discount = 0.99 if reward is None and equilibrium is None else 1.0
-        dt = getattr(env.unwrapped, "dt", None)
-        task = Task(
-            _bounds(env.observation_space, state_bounds, "state_bounds"),
-            _bounds(env.action_space, action_bounds, "action_bounds"),
-            equilibrium,
-            discount,
-            float(dt) if isinstance(dt, numbers.Real) and float(dt) > 0 else None,
-        )
-        _check_fit(task, env)
+        with ExitStack() as on_refusal:
+            if isinstance(env, str):
+                env = on_refusal.enter_context(_make(env))
+            _check_environment(env, uses_reward=reward is None)
+            if discount is None:
+                discount = 0.99 if reward is None and equilibrium is None else 1.0
+            task = Task(
+                _bounds(env.observation_space, state_bounds, "state_bounds"),
+                _bounds(env.action_space, action_bounds, "action_bounds"),
+                equilibrium,
+                discount,
+                _step_time(env),
+            )
+            _check_fit(task, env)
+            on_refusal.pop_all()
         self._arguments = task.state_bounds, task.action_bounds, reward, task.equilibrium, discount
-        self._action_space = env.action_space
-        self._counters = [_count_calls(env.unwrapped, name) for name in ("step", "reset")]
-        # The observation and the counts of calls, while an episode is ours to go on with.
-        self._left: tuple[Any, ...] | None = None
-        self._reward, self._ended, self._timed_out = 0.0, False, False
+        self.env, self._action_space, self._watch = env, env.action_space, _Watch(env)
+        # The last observation, while an episode is ours to go on with.
+        self._left: bytes | None = None
+        self._reward, self._ended, self._timed_out, self._just_reset = 0.0, False, False, False
         self._truncated = self._hit_time_limit
         reward = self._own_reward if reward is None else reward
         super().__init__(task, self._step, reward, self._reset, self._is_terminal)
 
     def _reset(self, rng: np.random.Generator) -> Array:
+        self._left, before = None, self._watch.survey()
         observation, _ = self.env.reset(seed=int(rng.integers(2**32)))
+        self._watch.note(before)
+        self._just_reset = True
         return self._arrive(observation)
 
     def _step(self, x: Array, u: Array) -> Array:
-        if not self._can_resume(x):
+        if not self._last_gave(x) or self._watch.was_driven():
             raise ValueError(
                 f"The environment is not at x = {x}, and its state cannot be set. Step from the "
                 "state that reset or step last gave, and reset once an episode has ended"
             )
         self._left, space = None, self._action_space
+        # A survey reads the constants too, which is too slow for every step.
+        before = self._watch.survey() if self._just_reset else None
         outcome = self.env.step(np.array(u, space.dtype).reshape(space.shape))
+        self._watch.sees_steps, self._just_reset = self._watch.note(before), False
         observation, self._reward, self._ended, self._timed_out, _ = outcome
         x_next = self._arrive(observation)
         if self._ended or self._timed_out:
@@ -90,14 +142,14 @@ class GymnasiumPlant(Plant):
 
     def _arrive(self, observation: ArrayLike) -> Array:
         x = np.array(observation, np.float64).ravel()
-        self._left = self._mark(x)
+        self._left = x.tobytes()
         return x
 
-    def _mark(self, x: Array) -> tuple[Any, ...]:
-        return np.asarray(x, np.float64).tobytes(), self._counters[0].calls, self._counters[1].calls
+    def _last_gave(self, x: Array) -> bool:
+        return self._left == np.asarray(x, np.float64).tobytes()
 
     def _can_resume(self, x: Array) -> bool:
-        return self._left == self._mark(x)
+        return self._last_gave(x) and self._watch.is_as_left()
 
     def _own_reward(self, x: Array, u: Array) -> float:
         return self._reward
@@ -109,29 +161,115 @@ class GymnasiumPlant(Plant):
         return self._timed_out
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Many environments pickle as their constructor's arguments, so a copy starts a new trial.
-        return GymnasiumPlant, (self.env, *self._arguments)
+        # A copy starts a new trial, since an environment's own pickle may leave out its state.
+        edits = [(part, _attributes(part)) for part in layers(self.env) if _drops_edits(part)]
+        return _copied_plant, (self.env, edits, self._arguments)
 
 
-def _environment(env: Any) -> Any:
-    gymnasium = require("gymnasium", "gymnasium")
-    if isinstance(env, str):
+def _copied_plant(env: Any, edits: list[tuple[Any, Any]], arguments: Any) -> GymnasiumPlant:
+    for layer, attributes in edits:
+        layer.__dict__ = attributes
+    return GymnasiumPlant(env, *arguments)
+
+
+def reduce_with_edits(item: Any) -> Any:
+    """For a pickler's `reducer_override`: an environment keeps its edits, wherever it is held."""
+    if not _drops_edits(item):
+        return NotImplemented
+    state = item.__getstate__(), _attributes(item)
+    return object.__new__, (type(item),), state, None, None, _rebuild
+
+
+def _rebuild(env: Any, state: tuple[Any, dict[str, Any]]) -> None:
+    env.__setstate__(state[0])
+    env.__dict__ = state[1]
+
+
+def _drops_edits(item: Any) -> bool:
+    """Whether it pickles as nothing but its constructor's arguments, as MuJoCo's do."""
+    module = sys.modules.get("gymnasium.utils.ezpickle")
+    return module is not None and (
+        getattr(type(item), "__getstate__", None) is module.EzPickle.__getstate__
+    )
+
+
+def _attributes(env: Any) -> dict[str, Any]:
+    """What to lay over a rebuilt environment to make it equal to `env`."""
+    attributes: dict[str, Any] = vars(env)
+    memo = {id(env): env}
+    for name, value in attributes.items():
         try:
-            env = gymnasium.make(env)
-        except gymnasium.error.Error as error:
-            raise ValueError(f"Gymnasium cannot make {env!r}: {error}") from error
+            copy.deepcopy(value, memo)
+            if _is_live_view(value, attributes.values()):
+                raise TypeError("it is a view, and a copy would stop following what it views")
+        except Exception as error:
+            raise TypeError(
+                f"{type(env).__name__} cannot be copied as it is now, because of its attribute "
+                f"{name!r} ({error}), and rebuilding it would lose any edits. In place of the "
+                "plant, pass a function that makes the environment, edits it and returns the plant"
+            ) from error
+    return attributes
+
+
+def _is_live_view(value: Any, attributes: Iterable[Any]) -> bool:
+    """Whether it is an array in the memory of another attribute, or of a simulator."""
+    if not isinstance(value, np.ndarray) or value.base is None:
+        return False
+    owner: Any = value
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    others = (item for item in attributes if isinstance(item, np.ndarray) and item is not value)
+    # An unpickled array may rest on a plain buffer.
+    is_foreign = not isinstance(owner, bytes | bytearray | memoryview | None)
+    return is_foreign or any(np.may_share_memory(value, other) for other in others)
+
+
+def _make(name: str) -> Any:
+    gymnasium = require("gymnasium", "gymnasium")
+    try:
+        return gymnasium.make(name)
+    except gymnasium.error.Error as error:
+        raise ValueError(f"Gymnasium cannot make {name!r}: {error}") from error
+
+
+def _check_environment(env: Any, uses_reward: bool) -> None:
+    gymnasium = require("gymnasium", "gymnasium")
     if not isinstance(env, gymnasium.Env):
         raise TypeError(f"env must be one gymnasium.Env or its id, got {env!r:.80}")
-    for name in ("observation_space", "action_space"):
-        space = getattr(env, name)
+    for name, wrapper in ("observation", "FlattenObservation"), ("action", "TransformAction"):
+        space = getattr(env, f"{name}_space")
         if not isinstance(space, gymnasium.spaces.Box):
+            remedy = (
+                f"Join its parts into one with gymnasium.wrappers.{wrapper}"
+                if _holds_a_box(space, gymnasium.spaces)
+                else "For Discrete states and actions, use rlspi.finite"
+            )
             raise TypeError(
-                f"The environment's {name} must be a Box, got {space!r:.80}. "
-                "For Discrete states and actions, use rlspi.finite"
+                f"The environment's {name}_space must be a Box, got {space!r:.80}. {remedy}"
             )
     if env.action_space.dtype.kind != "f":
         raise TypeError(f"Actions must be real numbers, but action_space is {env.action_space}")
-    return env
+    check_fixed_scales(env, uses_reward)
+
+
+def _holds_a_box(space: Any, spaces: Any) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.values() if isinstance(space, spaces.Dict) else space
+        return any(_holds_a_box(part, spaces) for part in parts)
+    return isinstance(space, spaces.Box)
+
+
+def _step_time(env: Any) -> float | None:
+    """The outermost `dt`, times the steps that the wrappers around it take for one."""
+    wrappers, repeats = require("gymnasium", "gymnasium").wrappers, 1
+    for layer in layers(env):
+        dt = getattr(layer, "dt", None)
+        if isinstance(dt, numbers.Real) and float(dt) > 0:
+            return repeats * float(dt)
+        for name, count in REPEATERS.items():
+            if isinstance(layer, getattr(wrappers, name, ())):
+                repeats *= int(getattr(layer, count))
+    return None
 
 
 def _bounds(space: Any, given: Any, name: str) -> Any:
@@ -161,11 +299,28 @@ def _check_fit(task: Task, env: Any) -> None:
         )
 
 
-def _count_calls(env: Any, name: str) -> _Counted:
-    method = getattr(env, name)
-    if not isinstance(method, _Counted):
-        setattr(env, name, method := _Counted(method))
-    return method
+# Integration stops this many half-widths out, where a state may be on its way to infinity.
+ESCAPE = 1e3
+# Each of SciPy's solvers takes over where the one before stalled. All are re-entrant, which LSODA
+# is not. The columns are the method, its tolerance, its budget of steps for the whole of dt, and
+# the steps in a round. It has stalled once a round is too slow to finish within the budget.
+SOLVERS = (
+    ("DOP853", 1e-10, 400, 40),
+    # Stiff systems. The rounds are long, since a fast transient covers almost no time.
+    ("Radau", 1e-8, 2_000, 200),
+    # Fast oscillations, which must not be left to a loose tolerance.
+    ("DOP853", 1e-10, 10_000, 40),
+    # A state that sticks at a discontinuity, where the step size follows the tolerance.
+    ("RK23", 1e-6, 1_000, 50),
+    ("RK23", 1e-5, 1_000, 50),
+    ("RK23", 1e-4, 10_000, 50),
+)
+# Outputs are compared with the states at this many points, to this share of the half-widths.
+OUTPUT_PROBES, OUTPUT_TOLERANCE = 3, 1e-9
+
+
+class _NotFinite(ValueError):
+    """The system's derivative is NaN or infinite."""
 
 
 def control_plant(system: Any, task: Task, reward: Any, dt: float | None) -> Plant:
@@ -184,6 +339,14 @@ def control_plant(system: Any, task: Task, reward: Any, dt: float | None) -> Pla
     dt = _sample_time(system, task, dt)
     if dt != task.dt:
         task = replace(task, dt=dt)
+    if not _outputs_are_states(system, task):
+        warnings.warn(
+            f"The system's outputs {system.output_labels} are not its states "
+            f"{system.state_labels} (C is not the identity, or D is not zero). The task, the "
+            "reward and the policy all refer to the states, so a loop that feeds these outputs "
+            "to the policy is wired wrongly. Build the system with its states as its outputs",
+            stacklevel=3,
+        )
     step: Callable[[Array, Array], Any]
     if isinstance(system, control.StateSpace):
         sampled = system.sample(dt, "zoh") if system.isctime() else system
@@ -193,6 +356,22 @@ def control_plant(system: Any, task: Task, reward: Any, dt: float | None) -> Pla
     else:
         step = partial(system.dynamics, 0)
     return Plant(task, step, reward)
+
+
+def _outputs_are_states(system: Any, task: Task) -> bool:
+    """Whether the first outputs are the states, in order. More may follow them."""
+    n, rng = task.n_states, np.random.default_rng(0)
+    tolerance = OUTPUT_TOLERANCE * task._half_width[:n]
+    for _ in range(OUTPUT_PROBES):
+        x, u = rng.uniform(*task.state_bounds), rng.uniform(*task.action_bounds)
+        try:
+            with np.errstate(all="ignore"):
+                y = np.ravel(system.output(0, x.copy(), u))
+        except (ArithmeticError, ValueError):
+            return False  # an output that is undefined here is no state, and learning needs none
+        if len(y) < n or not (np.abs(y[:n] - x) <= tolerance).all():
+            return False
+    return True
 
 
 def _sample_time(system: Any, task: Task, dt: float | None) -> float | None:
@@ -219,26 +398,52 @@ def _linear_step(a: Array, b: Array, x: Array, u: Array) -> Array:
 
 
 def _held_step(system: Any, task: Task, x: Array, u: Array) -> Any:
-    """The state after `task.dt` with the input held. LSODA serves stiff systems too."""
-    from scipy.integrate import LSODA
+    """The state after `task.dt` with the input held, in a bounded number of steps."""
+    from scipy import integrate
 
-    def slope(t: float, y: Any) -> Any:
+    def derivative(t: float, y: Any) -> Any:
         rate = system.dynamics(t, y, u)
         if not np.isfinite(rate).all():
-            raise ValueError(f"The system's derivative is {rate} at x = {y}, u = {u}")
+            raise _NotFinite(f"The system's derivative is {rate} at x = {y}, u = {u}")
         return rate
 
     assert task.dt is not None
-    scale = task._half_width[: task.n_states]
-    solver = LSODA(slope, 0, x, task.dt, rtol=TOLERANCE, atol=TOLERANCE * scale)
-    while solver.status == "running" and (np.abs(solver.y - x) < ESCAPE * scale).all():
-        if failure := solver.step():
-            raise ValueError(f"The system cannot be integrated from x = {x}, u = {u}: {failure}")
-    return solver.y
+    scale, t, y = task._half_width[: task.n_states], 0.0, x
+    for method, tolerance, budget, steps in SOLVERS:
+        undefined = None
+        # A trial step on a stiff system may land far off, where the model overflows.
+        try:
+            with np.errstate(all="ignore"):
+                solver = getattr(integrate, method)(
+                    derivative, t, y, task.dt, rtol=tolerance, atol=tolerance * scale
+                )
+                for _ in _until_stalled(solver, budget, steps):
+                    t, y = solver.t, solver.y
+                    if solver.status == "finished" or (np.abs(y - x) >= ESCAPE * scale).any():
+                        return y
+        except (_NotFinite, OverflowError) as error:
+            undefined = error
+    raise undefined or ValueError(
+        f"The system cannot be integrated from x = {x}, u = {u}: every solver stalled, the last at "
+        f"t = {t:.3g} of dt = {task.dt:g} and x = {y}. Smooth any discontinuity there, as with "
+        "tanh(v / small) for sign(v), or shorten dt, or give a discrete system"
+    )
+
+
+def _until_stalled(solver: Any, budget: int, steps: int) -> Iterator[None]:
+    """Yield after each step of `solver`, until it fails or a round of `steps` gains too little."""
+    while True:
+        goal = solver.t + solver.t_bound * steps / budget
+        for _ in range(steps):
+            if solver.step():
+                return
+            yield
+        if solver.t < goal:
+            return
 
 
 def policy_system(control: Any, policy: Policy, name: str, inputs: Any, outputs: Any) -> Any:
-    """What `Policy.to_control` gives: static, so it takes the time base of the loop it joins."""
+    """What `Policy.to_control` gives: static, and at the sample time of the policy's task."""
     sizes = policy.task.n_states, policy.task.n_actions
     system = control.nlsys(
         None,
@@ -246,7 +451,7 @@ def policy_system(control: Any, policy: Policy, name: str, inputs: Any, outputs:
         inputs=[f"x[{i}]" for i in range(sizes[0])] if inputs is None else inputs,
         outputs=[f"u[{i}]" for i in range(sizes[1])] if outputs is None else outputs,
         name=name,
-        dt=None,
+        dt=policy.task.dt,
     )
     if (system.ninputs, system.noutputs) != sizes:
         raise ValueError(

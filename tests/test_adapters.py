@@ -1,12 +1,20 @@
 import copy
+import gc
 import pickle
 import random
+import threading
+import tracemalloc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import control
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium import wrappers
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TimeLimit
 
 from rlspi import RLSPI, Plant, Task
@@ -111,6 +119,130 @@ def test_hidden_state_cannot_be_set():
     assert plant.step(x, np.zeros(1)) == pytest.approx(0.9 * x)
 
 
+def test_adapting_leaves_the_environment_unmodified():
+    env = gymnasium.make("Pendulum-v1").unwrapped
+    env.reset(seed=0)
+    attributes, state = dict(vars(env)), env.state.copy()
+    Plant.from_gymnasium(env)
+    copy.copy(env).step(np.ones(1))
+    assert (env.state == state).all()
+    assert vars(env).keys() == attributes.keys()
+
+
+class Remote(gymnasium.Env):
+    """Keeps its state in another object, as a client of a simulator does."""
+
+    def __init__(self):
+        self.far = Decay()
+        self.observation_space, self.action_space = Box(-2, 2), self.far.action_space
+
+    def reset(self, *, seed=None, options=None):
+        return self.far.reset(seed=seed)
+
+    def step(self, u):
+        return self.far.step(u)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "resets"), [(lambda env: env, 2), (lambda env: TimeLimit(env, 99), 1)]
+)
+def test_a_trial_resumes_only_if_a_move_would_have_been_seen(wrap, resets):
+    env = Remote()
+    plant = decay_plant(wrap(env))
+    agent = RLSPI(plant.task, 0, exploration=0.1)
+    agent.learn(plant, 3, improve=False)
+    agent.learn(plant, 3, improve=False)
+    assert env.far.calls.count("reset") == resets
+
+
+def test_a_step_by_hand_is_refused_after_a_reset_but_not_after_an_edit():
+    env = gymnasium.make("Pendulum-v1")
+    plant, u = Plant.from_gymnasium(env), np.zeros(1)
+    x = plant.step(plant.reset(np.random.default_rng(0)), u)
+    env.unwrapped.g = 5.0
+    x = plant.step(x, u)
+    env.reset()
+    with pytest.raises(ValueError, match="not at x"):
+        plant.step(x, u)
+
+
+class Geared(Decay, EzPickle):
+    """Pickles as its constructor's arguments, as MuJoCo's environments do."""
+
+    def __init__(self):
+        Decay.__init__(self)
+        EzPickle.__init__(self)
+        self.gear, self.drive = 1, self.in_gear
+
+    def in_gear(self, u):
+        return self.gear * u
+
+    def step(self, u):
+        return super().step(self.drive(u))
+
+
+COPIERS = [copy.copy, copy.deepcopy, lambda plant: pickle.loads(pickle.dumps(plant, 5))]
+
+
+def first_step(plant):
+    return plant.step(plant.reset(np.random.default_rng(0)), np.ones(1))
+
+
+@pytest.mark.parametrize("copier", COPIERS)
+def test_a_copy_keeps_the_edits_of_an_environment_that_pickles_its_arguments(copier):
+    plant = decay_plant(TimeLimit(Geared(), 9))
+    plant.env.unwrapped.gear = -1
+    assert first_step(copier(copier(plant))) == pytest.approx(first_step(decay_plant(Decay())) - 2)
+
+
+@pytest.mark.parametrize("copier", COPIERS[1:])
+@pytest.mark.parametrize("held", [lambda env: threading.Lock(), lambda env: env.x[:1]])
+def test_an_environment_whose_edits_cannot_be_copied_is_refused(copier, held):
+    env = Geared()
+    env.engine = held(env)
+    with pytest.raises(TypeError, match=r"Geared.*'engine'.*pass a function"):
+        copier(decay_plant(env))
+
+
+@pytest.mark.parametrize("copier", COPIERS[1:])
+def test_mujoco_is_copied_with_its_edits_and_its_moves_are_seen(copier):
+    pytest.importorskip("mujoco")
+    pytest.importorskip("imageio")
+    env = gymnasium.make("InvertedPendulum-v5").unwrapped
+    plant = Plant.from_gymnasium(env, (-np.ones(4), np.ones(4)))
+    env.model.actuator_gear[0, 0] *= -1
+    x = first_step(plant)
+    assert (first_step(copier(copier(plant))) == x).all()
+    assert plant._can_resume(x)
+    env.step(np.zeros(1))
+    assert not plant._can_resume(x)
+    env.positions = env.data.qpos
+    with pytest.raises(TypeError, match=r"'positions'.*a view"):
+        copier(plant)
+
+
+@pytest.mark.parametrize("wrapper", [wrappers.NormalizeObservation, wrappers.NormalizeReward])
+def test_running_normalisation_is_named_and_frozen_normalisation_is_accepted(wrapper):
+    env = TimeLimit(wrapper(Decay()), 9)
+    with pytest.raises(ValueError, match=f"{wrapper.__name__}.*update_running_mean"):
+        decay_plant(env)
+    env.env.update_running_mean = False
+    decay_plant(env, state_bounds=(-2, 2))
+
+
+def test_a_normalised_reward_that_is_replaced_does_not_matter():
+    decay_plant(wrappers.NormalizeReward(Decay()), reward=lambda x, u: -x @ x)
+
+
+def test_the_sample_time_is_that_of_the_outermost_step():
+    env = gymnasium.Wrapper(gymnasium.make("Pendulum-v1"))
+    env.dt = 0.2
+    assert Plant.from_gymnasium(TimeLimit(env, 9)).task.dt == 0.2
+    assert Plant.from_gymnasium(wrappers.MaxAndSkipObservation(env, 2)).task.dt == 0.4
+    if hasattr(wrappers, "RepeatAction"):
+        assert Plant.from_gymnasium(wrappers.RepeatAction(env.env, 2)).task.dt == 0.1
+
+
 def test_spaces_give_the_task():
     task = Plant.from_gymnasium("Pendulum-v1").task
     assert task == Task(([-1, -1, -8], [1, 1, 8]), ([-2], [2]), None, 0.99, 0.05)
@@ -125,6 +257,10 @@ def test_spaces_give_the_task():
         ({"observation_space": Box(0, np.finfo("f").max, (1,))}, {}, "state_bounds"),
         ({"action_space": Box(-np.inf, np.inf, (1,))}, {}, "Give action_bounds"),
         ({"action_space": Discrete(2)}, {}, "action_space must be a Box"),
+        ({"observation_space": Dict(p=Box(0, 1))}, {}, "FlattenObservation"),
+        ({"observation_space": Tuple([Discrete(2), Dict(p=Box(0, 1))])}, {}, "FlattenObservation"),
+        ({"observation_space": Tuple([Discrete(2)])}, {}, "rlspi.finite"),
+        ({"action_space": Dict(f=Box(0, 1))}, {}, "TransformAction"),
         ({"action_space": Box(0, 5, (1,), int)}, {}, "real numbers"),
         ({}, {"action_bounds": ([-2], [1])}, "within the action space"),
         ({}, {"state_bounds": ([0, 0], [1, 1])}, r"\(1, 1\).*\(2, 1\)"),
@@ -205,6 +341,7 @@ SAMPLED = control.ss(A, B, np.eye(2), 0, outputs=["x[0]", "x[1]"]).sample(0.1)
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The system's outputs")
 def test_a_model_goes_in_and_the_lqr_loop_comes_out(system, dt):
     plant = Plant.from_control(system, TASK, quadratic, dt)
     agent = RLSPI(plant.task, 0)
@@ -228,6 +365,86 @@ def test_a_policy_closes_a_continuous_loop_by_signal_names():
     assert end == pytest.approx(2 * np.exp(-2) - np.exp(-4), rel=1e-2)
     with pytest.raises(ValueError, match=r"\(2, 1\).*\(1, 1\)"):
         policy.to_control(inputs=["p"])
+
+
+def test_a_policy_joins_only_a_loop_at_its_own_rate():
+    controller = RLSPI(replace(TASK, dt=0.2), initial_policy=[[4, 2.5]]).policy.to_control()
+    assert controller.dt == 0.2
+    for system in SAMPLED, control.ss(A, B, np.eye(2), 0):
+        with pytest.raises(ValueError, match="timebases"):
+            control.interconnect([system, controller], inplist=["u[0]"], outlist=["u[0]"])
+
+
+@pytest.mark.parametrize("convert", [lambda system: system, control.nlsys])
+@pytest.mark.parametrize(
+    ("c", "d", "named"),
+    [
+        ([[0, 1], [1, 0]], 0, True),
+        ([[1, 0]], 0, True),
+        ([[1, 0], [0, 1.001]], 0, True),
+        (np.eye(2), [[0], [1]], True),
+        (np.eye(2), 0, False),
+        ([[1, 0], [0, 1], [1, 1]], 0, False),
+    ],
+)
+def test_outputs_that_are_not_the_states_are_named(convert, c, d, named):
+    system = convert(control.ss(A, B, c, d, states=["p", "v"]))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        Plant.from_control(system, TASK, quadratic, 0.1)
+    assert ["not its states ['p', 'v']" in str(w.message) for w in caught] == [True] * named
+
+
+def limited_step(rate, dt, calls):
+    """A step of two states that fails, where it might hang, after so many derivatives."""
+    left = iter(range(calls))
+    system = control.nlsys(lambda t, x, u, p: (next(left), rate(x, u))[1], states=2, inputs=1)
+    return Plant.from_control(system, TASK, quadratic, dt).step
+
+
+def test_coulomb_friction_sticks_where_it_should():
+    step = limited_step(lambda x, u: [x[1], u[0] - x[0] - 0.1 * np.sign(x[1])], 0.1, 30_000)
+    # Until it stops, the mass swings about u + 0.1.
+    stop = 0.356 - np.hypot(0.356 - 0.206, 0.006)
+    assert step(np.array([0.206, -0.006]), np.array([0.256])) == pytest.approx([stop, 0], abs=1e-4)
+
+
+def test_a_fast_oscillation_keeps_the_tight_tolerance():
+    step = limited_step(lambda x, u: [200 * x[1], -200 * x[0]], 1, 30_000)
+    assert step(np.array([0, 1.0]), np.zeros(1)) == pytest.approx([np.sin(200), np.cos(200)])
+
+
+def test_a_system_beyond_the_budget_is_refused():
+    step = limited_step(lambda x, u: [0, -1e9 * np.sign(x[1])], 1, 30_000)
+    with pytest.raises(ValueError, match=r"stalled.*Smooth"):
+        step(np.array([0, 0.5]), np.zeros(1))
+
+
+def test_two_threads_integrate_at_once():
+    both = threading.Barrier(2, timeout=10)
+
+    def rate(x, u):
+        both.wait()
+        return -x
+
+    with ThreadPoolExecutor(2) as pool:
+        ends = list(pool.map(scalar_step(rate), np.ones((2, 1)), np.zeros((2, 1))))
+    assert np.ravel(ends) == pytest.approx([np.exp(-1)] * 2)
+
+
+def test_integration_holds_on_to_no_memory():
+    step, held = scalar_step(lambda x, u: u), []
+    step(np.ones(1), np.zeros(1))
+    tracemalloc.start()
+    try:
+        for _ in range(2):
+            for _ in range(50):
+                step(np.ones(1), np.ones(1))
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert held[1] - held[0] < 50 * 100
 
 
 def scalar_step(rate):
