@@ -7,11 +7,13 @@ same call to a cluster.
 from __future__ import annotations
 
 import inspect
+import io
 import itertools
 import pickle
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -19,6 +21,7 @@ import numpy as np
 
 from rlspi._extras import require
 from rlspi._validation import as_count
+from rlspi.adapters import GymnasiumPlant, reduce_with_edits
 from rlspi.default import RLSPI
 from rlspi.plant import Plant
 from rlspi.policy import Policy
@@ -31,6 +34,8 @@ Source: TypeAlias = Plant | Callable[..., Plant]
 
 RESULTS = ("seed", "step", "reward", "score", "passed", "error")
 MAX_RUNS = 1_000_000
+# What ends one run only. A simulator may call sys.exit(); Ctrl-C ends them all.
+FAILURES = (Exception, SystemExit)
 
 
 def run(
@@ -41,7 +46,7 @@ def run(
     settings: Mapping[str, Iterable[Any]] | None = None,
     score: Callable[[Policy, Plant], float] | None = None,
     points: int = 10,
-    n_jobs: int = -1,
+    n_jobs: int | None = None,
 ) -> Any:
     """Run `RLSPI` for every plant, combination of settings and seed, and return a DataFrame.
 
@@ -53,7 +58,7 @@ def run(
         settings: For any keyword of `RLSPI`, the list of values to try.
         score: `score(policy, plant)` gives your own measure, on a fresh copy of the plant.
         points: How many rows each run gives, evenly spaced in steps.
-        n_jobs: As in joblib; -1 uses every core.
+        n_jobs: As in joblib. By default, that of `joblib.parallel_config`, or else every core.
 
     Returns:
         The columns are `plant`, the settings, `seed`, `step`, `reward` (the mean a step since the
@@ -82,11 +87,12 @@ def run(
         labels.append({"plant": name, **chosen, "seed": seed})
         jobs.append(partial(_one_run, frozen[name], chosen, seed, ends, score))
 
+    n_jobs = _configured_jobs(-1) if n_jobs is None else n_jobs
     rows, failures = [], []
     for label, (found, error) in zip(labels, _map(jobs, n_jobs), strict=True):
         rows += [{**label, **row, "error": ""} for row in found or []]
         if error:
-            step = ends[len(found or [])]
+            step = ends[min(len(found or []), points - 1)]  # closing can fail after the last row
             rows.append({**label, "step": step, "passed": False, "error": error})
             failures.append(f"{label}: {error}")
     if failures:
@@ -127,7 +133,7 @@ def share(agent: RLSPI, plant: Source, steps: int = 2000, workers: int = 2) -> V
         partial(_one_share, frozen, build, learned, seed, (steps + i) // workers)
         for i, seed in enumerate(seeds)
     ]
-    outcomes = _map(jobs, workers)
+    outcomes = _map(jobs, min(workers, _configured_jobs(workers)))
     for worker, _ in outcomes:
         if worker is not None:
             agent.merge(worker)
@@ -189,18 +195,43 @@ def _freeze(source: Source) -> bytes:
         raise TypeError(
             f"Expected an rlspi.Plant or a function that builds one, got {source!r:.80}"
         )
-    joblib = require("joblib", "parallel")
-    return pickle.dumps(joblib.wrap_non_picklable_objects([source], keep_wrapper=False))
+    try:
+        return _dumps(source)
+    except (TypeError, ValueError, pickle.PicklingError) as error:
+        raise TypeError(
+            "Each run needs its own plant, from a copy or from a function that builds all of it, "
+            f"but {source!r:.80} cannot be pickled: {error}"
+        ) from error
 
 
-def _thaw(frozen: bytes, seed: Sequence[int]) -> Plant:
-    [source] = pickle.loads(frozen)
+def _dumps(item: Any) -> bytes:
+    """A pickle that takes local functions, and environments with their edits."""
+    base = require("cloudpickle", "parallel").Pickler
+
+    class Pickler(base):  # type: ignore[misc, valid-type]
+        def reducer_override(self, part: Any) -> Any:
+            reduced = reduce_with_edits(part)
+            return super().reducer_override(part) if reduced is NotImplemented else reduced
+
+    file = io.BytesIO()
+    Pickler(file).dump(item)
+    return file.getvalue()
+
+
+@contextmanager
+def _thaw(frozen: bytes, seed: Sequence[int]) -> Iterator[Plant]:
+    """A plant of one's own, whose environment is closed afterwards."""
+    source = pickle.loads(frozen)
     if not isinstance(source, Plant):
         noisy = "rng" in inspect.signature(source).parameters
         source = source(rng=np.random.default_rng(seed)) if noisy else source()
     if not isinstance(source, Plant):
         raise TypeError(f"The function must build an rlspi.Plant, got {type(source).__name__}")
-    return source
+    try:
+        yield source
+    finally:
+        if isinstance(source, GymnasiumPlant):
+            source.env.close()
 
 
 def _one_run(
@@ -208,17 +239,19 @@ def _one_run(
 ) -> tuple[Any, str]:
     rows, earned = [], 0.0
     try:
-        plant = _thaw(frozen, [seed, 1])
-        agent = RLSPI(plant.task, seed, **settings)
-        for end in ends:
-            length, before = end - agent.steps, earned
-            history = agent.learn(plant, length, improve=end == ends[-1], progress=False)
-            earned = float(history.rewards @ np.diff(history.steps, prepend=0))
-            row = {"step": end, "reward": (earned - before) / length, "passed": agent.policy.passed}
-            if score is not None:
-                row["score"] = float(score(agent.policy, _thaw(frozen, [seed, 2])))
-            rows.append(row)
-    except Exception as error:
+        with _thaw(frozen, [seed, 1]) as plant:
+            agent = RLSPI(plant.task, seed, **settings)
+            for end in ends:
+                length, before = end - agent.steps, earned
+                history = agent.learn(plant, length, improve=end == ends[-1], progress=False)
+                earned = float(history.rewards @ np.diff(history.steps, prepend=0))
+                reward = (earned - before) / length
+                row = {"step": end, "reward": reward, "passed": agent.policy.passed}
+                if score is not None:
+                    with _thaw(frozen, [seed, 2]) as fresh:
+                        row["score"] = float(score(agent.policy, fresh))
+                rows.append(row)
+    except FAILURES as error:
         return rows, _describe(error)
     return rows, ""
 
@@ -230,14 +263,39 @@ def _one_share(
     if learned is not None:
         agent._adopt(learned)
     try:
-        agent.learn(_thaw(frozen, [seed, 1]), steps, improve=False, progress=False)
-    except Exception:
+        with _thaw(frozen, [seed, 1]) as plant:
+            agent.learn(plant, steps, improve=False, progress=False)
+    except FAILURES:
         return agent, traceback.format_exc()
     return agent, ""
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+class _Job:
+    """A call that is pickled, if at all, by `_dumps`, since `score` may hold an environment."""
+
+    def __init__(self, call: Callable[[], tuple[Any, str]]) -> None:
+        self.call = call
+
+    def __call__(self) -> tuple[Any, str]:
+        return self.call()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            return pickle.loads, (_dumps(self.call),)
+        except Exception as error:
+            # The back end would report this without its cause.
+            return partial, (tuple, (None, _describe(error)))
+
+
+def _configured_jobs(default: int) -> int:
+    """How many jobs at once `joblib.parallel_config` allows, if it says."""
+    joblib = require("joblib", "parallel")
+    _, n_jobs = joblib.parallel.get_active_backend()
+    return default if n_jobs is None else int(joblib.effective_n_jobs(n_jobs))
 
 
 def _numbered(index: int, job: Callable[[], Any]) -> tuple[int, Any]:
@@ -248,12 +306,19 @@ def _map(jobs: Sequence[Callable[[], tuple[Any, str]]], n_jobs: int) -> list[tup
     """Each job's result and error, in order, even if a simulator takes its process down."""
     joblib = require("joblib", "parallel")
     joblib.effective_n_jobs(n_jobs)  # a bad n_jobs is the caller's error, not each run's
+    backend, _ = joblib.parallel.get_active_backend()
+    options = {}
+    if isinstance(backend, joblib.parallel.MultiprocessingBackend):
+        # Its pool waits for ever for a process that has died. Loky's is local too, and notices.
+        options = {"backend": "loky", "return_as": "generator_unordered"}
+    elif backend.supports_return_generator:
+        options = {"return_as": "generator_unordered"}
     done: dict[int, tuple[Any, str]] = {}
 
     def attempt(indices: list[int]) -> str:
-        calls = (joblib.delayed(_numbered)(i, jobs[i]) for i in indices)
+        calls = (joblib.delayed(_numbered)(i, _Job(jobs[i])) for i in indices)
         try:
-            for index, outcome in joblib.Parallel(n_jobs, return_as="generator_unordered")(calls):
+            for index, outcome in joblib.Parallel(n_jobs, **options)(calls):
                 done[index] = outcome
         except Exception as error:
             return _describe(error)

@@ -1,5 +1,8 @@
 import os
+import sys
+import threading
 
+import gymnasium
 import joblib
 import numpy as np
 import pandas as pd
@@ -179,3 +182,119 @@ def test_a_workers_error_comes_through_with_its_samples_kept():
     with pytest.raises(RuntimeError, match=r"(?s)2 of 2 workers failed.*StopIteration"):
         experiments.share(agent, plant, 200)
     assert agent.improve().samples == 60
+
+
+def geared(log=os.devnull):
+    """An environment that pickles as its constructor's arguments, edited to reverse its input."""
+
+    class Geared(gymnasium.Env, gymnasium.utils.EzPickle):
+        observation_space = gymnasium.spaces.Box(-1, 1, (1,), np.float64)
+        action_space = gymnasium.spaces.Box(-2, 2, (1,), np.float64)
+
+        def __init__(self):
+            gymnasium.utils.EzPickle.__init__(self)
+            self.gear = 1
+            self.note("built")
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.x = self.np_random.uniform(-1, 1, 1)
+            return self.x, {}
+
+        def step(self, u):
+            x, self.x = self.x, 1.1 * self.x + self.gear * u
+            return self.x, -(x @ x + u @ u), False, False, {}
+
+        def close(self):
+            self.note("closed")
+
+        def note(self, event):
+            with open(log, "a") as file:
+                print(event, file=file)
+
+    env = Geared()
+    env.gear = -1
+    return env
+
+
+@pytest.mark.parametrize("as_function", [False, True])
+def test_workers_get_an_environments_edits(as_function):
+    env = geared()
+
+    def build():
+        return Plant.from_gymnasium(env, equilibrium=(0, 0))
+
+    source, agent = build if as_function else build(), RLSPI(TASK, 0)
+    experiments.share(agent, source, 200)
+    table = experiments.run(
+        source, 1, 200, score=lambda policy, plant: env.gear * policy.gain[0, 0], points=1, n_jobs=2
+    )
+    assert [-agent.policy.gain[0, 0], table.score[0]] == pytest.approx([GAIN[0, 0]] * 2, rel=1e-3)
+
+
+def test_an_environment_that_cannot_travel_is_refused_with_the_remedy():
+    env = geared()
+    env.engine = threading.Lock()
+    with pytest.raises(TypeError, match=r"'engine'.*pass a function"):
+        experiments.run(Plant.from_gymnasium(env))
+    with pytest.warns(UserWarning, match="'engine'"):
+        experiments.run(builder(), 1, 100, score=lambda policy, plant: env.gear, n_jobs=2)
+
+
+def test_what_workers_build_is_closed_even_if_they_fail(tmp_path):
+    plant = Plant.from_gymnasium(geared(tmp_path / "log"), equilibrium=(0, 0))
+    experiments.share(RLSPI(TASK, 0), plant, 200)
+    with pytest.warns(UserWarning, match="ZeroDivisionError"):
+        experiments.run(plant, 1, 200, score=lambda policy, plant: 1 / 0, n_jobs=1)
+    events = (tmp_path / "log").read_text().split()
+    assert (events.count("built"), events.count("closed")) == (5, 4)
+
+
+def test_an_error_in_closing_keeps_the_rows():
+    env = geared()
+    env.close = lambda: 1 / 0
+    plant = Plant.from_gymnasium(env, equilibrium=(0, 0))
+    with pytest.warns(UserWarning, match="ZeroDivisionError"):
+        assert experiments.run(plant, 1, 200, points=1, n_jobs=1).passed.tolist() == [True, False]
+
+
+def test_the_multiprocessing_back_end_gives_the_same_numbers(table):
+    with joblib.parallel_config(backend="multiprocessing", n_jobs=2):
+        pd.testing.assert_frame_equal(study(), table, check_exact=True)
+        assert experiments.share(RLSPI(TASK, 0, initial_policy=lambda x: -x), builder(), 200)
+
+
+def test_a_back_end_that_returns_only_lists_serves(table):
+    class Listing(joblib.parallel.ThreadingBackend):
+        supports_return_generator = False
+
+    with joblib.parallel_config(backend=Listing(), n_jobs=2):
+        pd.testing.assert_frame_equal(study(), table, check_exact=True)
+
+
+def test_the_configured_number_of_jobs_is_kept_to():
+    here, build = os.getpid(), builder()
+
+    def only_here(rng):
+        assert os.getpid() == here
+        return build(rng)
+
+    agents = [RLSPI(TASK, 0), RLSPI(TASK, 0)]
+    experiments.share(agents[0], build, 200)
+    with joblib.parallel_config(n_jobs=1):
+        assert experiments.run(only_here, 2, 200, points=1).passed.all()
+        experiments.share(agents[1], only_here, 200)
+        table = experiments.run(build, 1, 200, score=lambda *_: os.getpid(), points=1, n_jobs=2)
+    assert agents[0].policy.gain == agents[1].policy.gain
+    assert table.score[0] != here
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_simulator_that_exits_fails_its_own_run_only(n_jobs):
+    plant = Plant(TASK, lambda x, u: sys.exit("no licence"), lambda x, u: 0.0)
+    with joblib.parallel_config(n_jobs=n_jobs):
+        with pytest.warns(UserWarning, match="1 of 2 runs failed"):
+            found = experiments.run({"exits": plant, "good": builder()}, 1, 200, points=1)
+        with pytest.raises(RuntimeError, match="SystemExit: no licence"):
+            experiments.share(RLSPI(TASK, 0), plant, 200)
+    assert found.error.tolist() == ["SystemExit: no licence", ""]
