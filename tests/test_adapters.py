@@ -375,7 +375,12 @@ def test_a_policy_joins_only_a_loop_at_its_own_rate():
             control.interconnect([system, controller], inplist=["u[0]"], outlist=["u[0]"])
 
 
-@pytest.mark.parametrize("convert", [lambda system: system, control.nlsys])
+def as_nonlinear(system):
+    signals = {"states": system.state_labels, "inputs": 1, "outputs": system.noutputs}
+    return control.nlsys(system.updfcn, system.outfcn, **signals)
+
+
+@pytest.mark.parametrize("convert", [lambda system: system, as_nonlinear])
 @pytest.mark.parametrize(
     ("c", "d", "named"),
     [
