@@ -51,7 +51,7 @@ def _closed_loop(plant: Plant, policy: Policy, rng: np.random.Generator, steps: 
     while len(states) < steps and np.abs((states[-1] - inner) / (high - low)).max() < 10:
         states.append(np.array(plant.step(states[-1].copy(), policy(states[-1])), float, ndmin=1))
         if (plant.terminal and plant.terminal(states[-1].copy())) or (
-            plant._truncated and plant._truncated()
+            plant.truncated and plant.truncated()
         ):
             break
     return np.array(states)

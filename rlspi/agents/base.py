@@ -175,7 +175,7 @@ class Agent:
             return core.steps - before
 
         with self._driven():
-            if core.age >= 0 and not plant._can_resume(core.buffers()["state"].copy()):
+            if core.age >= 0 and not plant.can_resume(core.buffers()["state"].copy()):
                 core.age = -1
             try:
                 in_chunks(advance, steps, progress)
@@ -308,7 +308,7 @@ class Agent:
         ours, theirs = ((task.n_states, task.n_actions) for task in (self._task, plant.task))
         if ours != theirs:
             raise ValueError(f"The plant has (states, actions) = {theirs}, but the agent {ours}")
-        functions = plant.step, plant.reward, plant.terminal, plant._truncated, plant.reset
+        functions = plant.step, plant.reward, plant.terminal, plant.truncated, plant.reset
         length = self._settings["trial_length"]
         # Short trials cover the box, if they start all over it. A plant's own starts may not.
         mixed = length is None and plant.reset is not None

@@ -29,7 +29,7 @@ class Plant:
     """
 
     # For plants with hidden state: whether the last step hit a time limit of their own.
-    _truncated: Callable[[], bool] | None = None
+    truncated: Callable[[], bool] | None = None
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Plant:
             raise TypeError(f"reset must be a function of a random generator, got {reset!r:.80}")
         self.reset = reset
 
-    def _can_resume(self, x: Array) -> bool:
+    def can_resume(self, x: Array) -> bool:
         """Whether a trial that an agent left in state `x` can go on. Hidden state may forbid it."""
         return True
 
@@ -65,7 +65,7 @@ class Plant:
         Bounds default to those of the spaces, and `reward(x, u)` replaces the environment's own.
         The discount defaults to 1 with a reward or an equilibrium given, and otherwise to 0.99.
         """
-        from rlspi.adapters import GymnasiumPlant
+        from rlspi.plant.gymnasium import GymnasiumPlant
 
         return GymnasiumPlant(env, state_bounds, action_bounds, reward, equilibrium, discount)
 
@@ -74,6 +74,6 @@ class Plant:
         system: Any, task: Task, reward: Callable[[Array, Array], float], dt: float | None = None
     ) -> Plant:
         """A python-control system as a plant. A continuous one is held at zero order for `dt`."""
-        from rlspi.adapters import control_plant
+        from rlspi.plant.control import control_plant
 
         return control_plant(system, task, reward, dt)

@@ -74,7 +74,7 @@ class Policy(Caller):
 
     def to_control(self, name: str = "policy", inputs: Any = None, outputs: Any = None) -> Any:
         """This policy as a python-control system with these signal names, for `interconnect`."""
-        from rlspi.adapters import policy_system
+        from rlspi.plant.control import policy_system
 
         return policy_system(require("control", "control"), self, name, inputs, outputs)
 
