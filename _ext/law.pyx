@@ -88,7 +88,7 @@ cdef class PythonLaw(Law):
 
     def __init__(self, function, int states, low, high):
         Law.__init__(self, states, low, high)
-        self.function = function
+        self.function, self.needs_gil = function, True
 
     cdef int one(self, const double *x, double *u, double *scratch) except -1 nogil:
         cdef int j

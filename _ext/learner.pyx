@@ -17,7 +17,8 @@ from rlspi._ext.arrays cimport (
 )
 from rlspi._ext.law cimport Law, PolynomialKernel
 from rlspi._ext.simd cimport LANES, clip
-from rlspi.capi cimport DUE, FALLBACK, RUNAWAY
+from rlspi._ext.supervisor cimport stands_down
+from rlspi.capi cimport DUE, FALLBACK, REVOKED, RUNAWAY
 
 import numpy as np
 
@@ -33,6 +34,8 @@ cdef enum:
 
 # How far an actuator may round an action, as a share of its range.
 cdef double ROUNDING = 0.01
+# An action this near to the policy's, in the same unit, was taken from the policy.
+cdef double SAME = 1e-9
 
 NEVER = INT64_MAX
 COUNTERS = (
@@ -58,21 +61,30 @@ cdef class Learner:
         self.noise = bit_generator(self.noise_rng)
         self.resets = bit_generator(self.reset_rng)
         self.due, self.age = INT64_MAX, -1
-        self.set_laws(law, law)
+        self.set_laws(law, law, None)
 
-    def set_laws(self, Law law not None, Law fallback not None):
-        """Swap in the acting law, whole, and with it the one for outside the safe bounds."""
+    def set_laws(self, Law law not None, Law standby not None, Law fallback, then=None):
+        """Swap in the acting law, whole, and in the same move call `then`.
+
+        `standby` acts once the supervisor revokes it, and `fallback` outside the safe bounds.
+        """
         cdef Arena owner = Arena()
-        cdef double *scratch = owner.zeros(max(law.scratch_size, fallback.scratch_size))
+        cdef double *scratch = owner.zeros(
+            max(law.scratch_size, standby.scratch_size, (fallback or law).scratch_size)
+        )
         with self.lock:
-            self.law, self.fallback = law, fallback
+            self.law, self.standby, self.fallback = law, standby, fallback
             self.scratch, self.scratch_owner = scratch, owner
+            if then is not None:
+                then()
 
     cdef int act(self, const double *x, double *u) except -1 nogil:
         cdef int j
         self.fallback_active = not is_within(x, self.safe, self.safe + self.states, self.states)
-        if self.fallback_active:
+        if self.fallback_active and self.fallback is not None:
             self.fallback.one(x, u, self.scratch)
+        elif self.supervisor is not None and stands_down(self.supervisor):
+            self.standby.one(x, u, self.scratch)
         else:
             self.law.one(x, u, self.scratch)
         for j in range(self.actions):
@@ -98,9 +110,11 @@ cdef class Learner:
         if not is_within(x_next, self.reach, self.reach + n, n):
             self.runaways += 1
             status = RUNAWAY
+        if choice != UNKNOWN and self.supervisor is not None:
+            status |= REVOKED * self.supervise(x, x_next, choice == GREEDY, terminated, status)
         if not is_within(x, self.reach, self.reach + n, n):
             pass
-        elif status and not is_within(x_next, self.reach + 2 * n, self.reach + 3 * n, n):
+        elif status & RUNAWAY and not is_within(x_next, self.reach + 2 * n, self.reach + 3 * n, n):
             self.blow_ups += 1
         else:
             for i in range(n):
@@ -124,6 +138,28 @@ cdef class Learner:
         self.returns[self.steps >> self.shift] += reward
         self.steps += 1
         return (status | self.on_schedule()) if self.steps >= self.due else status
+
+    cdef bint supervise(
+        self, const double *x, const double *x_next, bint calm, bint ended, bint ran_away
+    ) noexcept nogil:
+        cdef double before[MOST_VARIABLES]
+        cdef double after[MOST_VARIABLES]
+        cdef int i
+        for i in range(self.states):
+            before[i], after[i] = scaled(self, x[i], i), scaled(self, x_next[i], i)
+        return self.supervisor.see(before, after, calm, ended, ran_away)
+
+    cdef int recognise(self, const double *x, const double *u) except -1:
+        """A loop may take its actions from `policy` instead of `act`. They count as the policy's."""
+        cdef int j
+        if self.acted or self.supervisor is None or not self.supervisor.record.watching:
+            return 0
+        self.law.one(x, self.greedy, self.scratch)
+        self.acted = True
+        for j in range(self.actions):
+            self.acted &= fabs(u[j] - self.greedy[j]) <= SAME * (self.law.high[j] - self.law.low[j])
+            self.greedy[j] = u[j]
+        return 0
 
     cdef void explore(self, double *u) noexcept nogil:
         pass
@@ -163,7 +199,7 @@ cdef class Learner:
         return u
 
     def observe_once(self, x, u, reward, x_next, terminated):
-        """Whether the schedule asks for Python."""
+        """Whether the schedule or the supervisor asks for Python."""
         cdef double values[2 * MOST_VARIABLES + 1]
         cdef double *action = values + self.states
         cdef double *after = action + self.actions
@@ -175,8 +211,9 @@ cdef class Learner:
         read_number(reward, after + self.states, "reward")
         self.check_free()
         with self.lock:
+            self.recognise(values, action)
             status = self.observe(values, action, after[self.states], after, ended)
-        return status & DUE != 0
+        return status & (DUE | REVOKED) != 0
 
     def history(self):
         """The number of steps, the width of a bin, and the reward summed in each bin."""
@@ -187,6 +224,10 @@ cdef class Learner:
         """The arrays that hold the state, by name: the kernel's own memory."""
         return dict(self.arena.saved)
 
+    def growing_arrays(self):
+        """Copies of the state whose size is not fixed."""
+        return {}
+
     def get_state(self):
         buffers = self.buffers()
         with self.lock:
@@ -194,6 +235,7 @@ cdef class Learner:
             arrays = {name: np.frombuffer(array.tobytes()) for name, array in buffers.items()}
             counters = {name: int(getattr(self, name)) for name in COUNTERS}
             streams = [rng.bit_generator.state for rng in (self.noise_rng, self.reset_rng)]
+            arrays |= self.growing_arrays()
         return {**counters, "streams": streams}, arrays
 
     def set_state(self, counters, arrays):

@@ -11,7 +11,7 @@ from rlspi._ext.arrays cimport (
 from rlspi._ext.law cimport PythonLaw
 from rlspi._ext.learner cimport Learner, uniform
 from rlspi._ext.plants cimport Native, Trap
-from rlspi.capi cimport BAD_INPUT, BUSY, DUE, RUNAWAY, Act, Controller, Observe
+from rlspi.capi cimport BAD_INPUT, BUSY, DUE, REVOKED, RUNAWAY, Act, Controller, Observe
 
 from rlspi._validation import as_flag
 
@@ -61,7 +61,7 @@ cdef class Loop:
         self.trap = Trap()
 
     def run(self, int64_t steps):
-        """Take up to that many steps. Stop early, and return True, if the schedule wants Python."""
+        """Take up to that many steps. Stop early, and return True, if the learner wants Python."""
         cdef bint due
         self.trap.open()
         try:
@@ -108,7 +108,7 @@ cdef class Loop:
                 for i in range(n):
                     x[i] = self.x_next[i]
                 self.learner.age = age
-            if status & DUE:
+            if status & (DUE | REVOKED):
                 return 1
         return 0
 

@@ -1,13 +1,15 @@
-"""Sparse polynomial maps: features, their derivatives, predictions and policies are all these.
+"""Sparse polynomial maps: features, their derivatives, models and policies are all these.
 
 A table holds 1, the variables and then the monomials in use, each made by one multiplication.
+Ramps come between the variables and the monomials, and count as further variables. The ramp
+(i, low, high) is clip(z[i], low, high) - clip(0, low, high), and the row after it is its slope.
 """
 
 cimport numpy as cnp
 from libc.math cimport fabs
 
 from rlspi._ext.arrays cimport Arena, copy, new_vector, try_vector
-from rlspi._ext.simd cimport LANES, vector
+from rlspi._ext.simd cimport LANES, clip, vector
 
 import numpy as np
 
@@ -153,33 +155,37 @@ cdef class Polynomials(RowFunction):
     `output` is in rising order.
     """
 
-    def __init__(self, exponents, monomial, output, weights, int outputs):
+    def __init__(self, exponents, monomial, output, weights, int outputs, ramps=()):
         left, right, row = multiplication_plan(exponents)
-        self.inputs, self.outputs, self.terms = exponents.shape[1], outputs, len(weights)
+        self.ramps, self.outputs, self.terms = len(ramps), outputs, len(weights)
+        self.inputs = exponents.shape[1] - 2 * self.ramps
+        if self.ramps:
+            self.knots = self.arena.floats(ramps)
         self.scratch_size = len(left)
         self.largest = min(LARGEST, 1e300 ** (1.0 / exponents.sum(1).max(initial=1)))
         self.weights = self.arena.floats(weights, "weights")
-        self.plan.first, self.plan.size, self.plan.outputs = self.inputs + 1, len(left), outputs
+        self.plan.first = exponents.shape[1] + 1
+        self.plan.size, self.plan.outputs = len(left), outputs
         self.plan.left, self.plan.right = self.arena.ints(left), self.arena.ints(right)
         self.plan.start = self.arena.ints(np.searchsorted(output, np.arange(outputs + 1)))
         self.plan.index = self.arena.ints(row[monomial])
 
     @staticmethod
-    def of(exponents, coefficients, keep_zeros=False):
+    def of(exponents, coefficients, keep_zeros=False, ramps=()):
         """From one row of coefficients for each output, one column for each monomial."""
         present = np.ones(coefficients.shape, bool) if keep_zeros else coefficients != 0
         used = present.any(0)
         output, monomial = np.nonzero(present[:, used])
         return Polynomials(
-            exponents[used], monomial, output, coefficients[present], len(coefficients)
+            exponents[used], monomial, output, coefficients[present], len(coefficients), ramps
         )
 
     @staticmethod
-    def features(exponents, factors=None):
+    def features(exponents, factors=None, ramps=()):
         """Each monomial, times its factor, as an output of its own."""
         each = np.arange(len(exponents))
         weights = np.ones(len(each)) if factors is None else factors
-        return Polynomials(exponents, each, each, weights, len(each))
+        return Polynomials(exponents, each, each, weights, len(each), ramps)
 
     @property
     def coefficients(self):
@@ -193,6 +199,7 @@ cdef class Polynomials(RowFunction):
         table[0] = 1
         for i in range(self.inputs):
             table[i + 1] = z[i]
+        fill_ramps(self, table, 1)
         vector.one(&self.plan, table, weights, out)
 
     cdef int one(self, const double *z, double *out, double *scratch) except -1 nogil:
@@ -205,6 +212,7 @@ cdef class Polynomials(RowFunction):
         for lane in range(LANES):
             table[lane] = 1
         copy(table + LANES, z, self.inputs * LANES)
+        fill_ramps(self, table, LANES)
         vector.products(&self.plan, table)
 
     cdef int block(
@@ -213,3 +221,17 @@ cdef class Polynomials(RowFunction):
         self.fill(z, scratch)
         vector.combine(&self.plan, scratch, self.weights, out, stride)
         return 0
+
+
+cdef inline void fill_ramps(Polynomials self, double *table, int lanes) noexcept nogil:
+    cdef double *row = table + (1 + self.inputs) * lanes
+    cdef const double *z
+    cdef double low, high
+    cdef int r, k
+    for r in range(self.ramps):
+        z = table + (1 + <int>self.knots[3 * r]) * lanes
+        low, high = self.knots[3 * r + 1], self.knots[3 * r + 2]
+        for k in range(lanes):
+            row[k] = clip(z[k], low, high) - clip(0, low, high)
+            row[lanes + k] = 1 if (low < z[k]) & (z[k] < high) else 0
+        row += 2 * lanes

@@ -1,23 +1,25 @@
-"""Closed loops on the fitted prediction, a block of starts at a time, in scaled units.
+"""Closed loops on an identified model, a block of initial conditions at a time, in scaled units.
 
-`prediction` maps (x, u) to the change in x and, last, the cost of the step. A run stops once
-every state of its block is within `radius` of the origin, and x' S x stands for the rest of it.
+Arrays hold one row of `lanes` doubles for each quantity, where `lanes` is 1 or LANES. A law reads
+the first states, which are the measured ones.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, asinh, fabs, sqrt
-from libc.string cimport memset
+from libc.math cimport fabs
 
 from rlspi._ext.arrays cimport Arena, copy
-from rlspi._ext.law cimport Law, PolynomialKernel
+from rlspi._ext.law cimport Law
 from rlspi._ext.poly cimport Polynomials
-from rlspi._ext.simd cimport LANES, vector
+from rlspi._ext.simd cimport LANES, clip
 
 import numpy as np
 
-# What a lost start adds to the objective: as much as costing this many e-folds more.
-cdef double PENALTY = 12
-LOST = PENALTY
+# Where every action leaves the limits, the one that overshoots least must be the best.
+cdef double OVERSHOOT = 0.01
+# A weight that underflowed would read as the end of a run.
+cdef double LEAST_WEIGHT = 1e-100
+# Multiplications between two looks for Ctrl-C: a few tens of milliseconds.
+cdef double BREATH = 1e7
 
 
 cdef class Rescaled(Law):
@@ -31,6 +33,7 @@ cdef class Rescaled(Law):
         self.law, self.inputs, self.outputs = law, law.inputs, law.outputs
         self.centre, self.scale = self.arena.floats(centre), self.arena.floats(scale)
         self.scratch_size = law.inputs + law.scratch_size
+        self.needs_gil = law.needs_gil
 
     cdef int block(
         self, const double *z, double *u, Py_ssize_t stride, double *scratch
@@ -46,252 +49,202 @@ cdef class Rescaled(Law):
         return 0
 
 
-cdef class Rollouts:
-    cdef Polynomials prediction
-    cdef Arena arena
-    cdef Py_ssize_t n, variables
-    cdef double discount
-    cdef double *value
-    cdef double *low
-    cdef double *high
-    cdef double *table
-    cdef double *change
-    cdef double *slope
-    cdef double *cost
-    cdef double *alive
+cdef class Rollout:
+    """`dynamics` maps (x, u) to the change in x and, last, the cost of the step.
 
-    def __init__(self, Polynomials prediction, value, double discount, low, high):
-        """`value` is S. A start is lost when its state leaves the box from `low` to `high`."""
-        self.prediction, self.discount, self.arena = prediction, discount, Arena()
-        self.n, self.variables = prediction.outputs - 1, prediction.inputs
-        self.value = self.arena.floats(value)
-        self.low, self.high = self.arena.floats(low), self.arena.floats(high)
-        self.table = self.arena.zeros(prediction.scratch_size * LANES)
-        self.change = self.arena.zeros((self.n + 1) * LANES)
-        self.slope = self.arena.zeros((self.n + 1) * LANES)
-        self.cost, self.alive = self.arena.zeros(LANES), self.arena.zeros(LANES)
-
-    cdef Py_ssize_t forward(
-        self, Law law, double *z, Py_ssize_t advance, Py_ssize_t horizon, double radius,
-        double *scratch,
-    ) except -1 nogil:
-        """Run from the block z, writing each step `advance` doubles on. Return the steps taken.
-
-        Leaves each start's cost, and the gradient of the last term of that cost in `slope`.
-        """
-        cdef Py_ssize_t n = self.n, t = 0, i, j, k
-        cdef double weight = 1, low, high, x, largest
-        cdef double cost[LANES]
-        cdef double alive[LANES]
-        cdef double far[LANES]
-        cdef double *change = self.change
-        for k in range(LANES):
-            cost[k], alive[k] = 0, 1
-        while t < horizon:
-            law.block(z, z + n * LANES, LANES, scratch)
-            self.prediction.block(z, change, LANES, self.table)
-            for k in range(LANES):
-                cost[k] += weight * change[n * LANES + k]
-                far[k] = 0
-            for i in range(n):
-                low, high = self.low[i], self.high[i]
-                for k in range(LANES):
-                    x = z[i * LANES + k] + change[i * LANES + k]
-                    change[i * LANES + k] = x
-                    alive[k] = alive[k] if (x >= low) & (x <= high) else 0
-            z += advance
-            for i in range(n):
-                for k in range(LANES):
-                    x = change[i * LANES + k] if alive[k] != 0 else 0
-                    z[i * LANES + k] = x
-                    far[k] = max(far[k], fabs(x))
-            t += 1
-            weight = weight * self.discount if weight > 1e-100 else 0
-            if t % 4 == 0:
-                largest = 0
-                for k in range(LANES):
-                    largest = max(largest, far[k])
-                if largest <= radius:
-                    break
-        memset(self.slope, 0, n * LANES * sizeof(double))
-        for i in range(n):
-            for j in range(n):
-                for k in range(LANES):
-                    x = 2 * weight * self.value[i * n + j]
-                    self.slope[i * LANES + k] += x * z[j * LANES + k]
-            for k in range(LANES):
-                cost[k] += 0.5 * self.slope[i * LANES + k] * z[i * LANES + k]
-        copy(self.cost, cost, LANES)
-        copy(self.alive, alive, LANES)
-        return t
-
-    cdef int load(self, double *z, const double[:, ::1] starts, Py_ssize_t first) noexcept nogil:
-        """Fill a block, repeating the last start if they run out. Return how many are new."""
-        cdef Py_ssize_t i, k
-        for i in range(self.n):
-            for k in range(LANES):
-                z[i * LANES + k] = starts[min(first + k, starts.shape[0] - 1), i]
-        return min(<Py_ssize_t>LANES, starts.shape[0] - first)
-
-    cdef int breathe(self, double *work, double more) except -1 nogil:
-        """Look for Ctrl-C every few tens of milliseconds."""
-        work[0] += more
-        if work[0] > 1e7:
-            work[0] = 0
-            with gil:
-                PyErr_CheckSignals()
-        return 0
-
-    def run(self, Law law, const double[:, ::1] starts, Py_ssize_t horizon, double radius):
-        """The cost from each start, infinite if it was lost, and the state where it ended."""
-        cdef double[::1] costs = np.empty(len(starts))
-        cdef double[:, ::1] ends = np.empty((len(starts), self.n))
-        cdef Arena arena = Arena()
-        cdef double *z = arena.zeros((self.variables + law.scratch_size) * LANES)
-        cdef Py_ssize_t first = 0, lanes, steps, i, k
-        cdef double work = 0
-        with nogil:
-            while first < starts.shape[0]:
-                lanes = self.load(z, starts, first)
-                steps = self.forward(law, z, 0, horizon, radius, z + self.variables * LANES)
-                for k in range(lanes):
-                    costs[first + k] = self.cost[k] if self.alive[k] else INFINITY
-                    for i in range(self.n):
-                        ends[first + k, i] = z[i * LANES + k]
-                first += lanes
-                self.breathe(&work, steps * (self.prediction.terms + 2 * law.scratch_size))
-        return np.asarray(costs), np.asarray(ends)
-
-
-cdef class Evaluation(Rollouts):
-    """Policy evaluation along closed loops, and from it the gradient of equation 9.
-
-    Going back along each run, dQ/dx and dQ/du at every step follow exactly from those at the next.
-    The steps of the runs are the training set. The objective is the mean of asinh(cost / unit),
-    so that each start counts by its relative gain, and none that is nearly lost swamps the rest.
+    A run ends where it leaves the box `limits`, at the cost that `exits` gives for that side.
+    `ties` gives each equation that the first states obey, followed by its gradient, and every step
+    is brought back onto them. With a `target`, (x - target)' value (x - target) stands for the
+    rest of a run.
     """
 
-    cdef Polynomials jacobian, policy_jacobian
-    cdef PolynomialKernel law
-    cdef const double[:, ::1] starts
-    cdef Py_ssize_t horizon
-    cdef double radius, unit
-    cdef double *path
-    cdef double *scratch
-    cdef double *rows
-    cdef double *q
-
-    def prepare(
-        self, Polynomials jacobian, PolynomialKernel law, Polynomials policy_jacobian, starts,
-        Py_ssize_t horizon, double radius, double unit,
+    def __init__(
+        self, Polynomials dynamics not None, limits, exits, double discount, Polynomials ties=None,
+        target=None, value=None,
     ):
-        """`policy_jacobian` reads the law's own table, of which its monomials are a prefix."""
-        self.jacobian, self.law, self.policy_jacobian = jacobian, law, policy_jacobian
-        self.starts, self.horizon, self.radius, self.unit = starts, horizon, radius, unit
-        self.path = self.arena.zeros((horizon + 1) * self.variables * LANES)
-        self.scratch = self.arena.zeros(max(law.scratch_size, jacobian.scratch_size) * LANES)
-        self.rows = self.arena.zeros(max(jacobian.outputs, policy_jacobian.outputs) * LANES)
-        self.q = self.arena.zeros((self.variables + 1) * LANES)
+        self.arena, self.dynamics, self.discount, self.ties = Arena(), dynamics, discount, ties
+        self.states = dynamics.outputs - 1
+        self.actions = dynamics.inputs - self.states
+        self.low, self.high = self.arena.floats(limits[0]), self.arena.floats(limits[1])
+        self.exits = self.arena.floats(exits)
+        self.scratch_size = dynamics.outputs + dynamics.scratch_size
+        if ties is not None:
+            self.scratch_size = max(self.scratch_size, ties.outputs + ties.scratch_size)
+        if target is not None:
+            self.target, self.value = self.arena.floats(target), self.arena.floats(value)
 
-    def __call__(self, weights, slopes, Py_ssize_t keep=0):
-        """The objective and its gradient, for a policy's weights and those of its derivatives.
+    cdef void advance(self, double *z, double *tally, double *scratch, int lanes) noexcept nogil:
+        if lanes == 1:
+            step(self, z, tally, scratch, 1)
+        else:
+            step(self, z, tally, scratch, LANES)
 
-        Also about `keep` states of the training set, each followed by its share of the objective.
-        """
-        cdef Py_ssize_t n = self.n, m = self.variables - n, count = len(self.starts)
-        cdef Py_ssize_t first = 0, kept = 0, lanes, steps, i, k, t
-        cdef Py_ssize_t visits = (keep + count - 1) // count, gap
-        cdef double[:, ::1] gradient = np.zeros_like(weights)
-        cdef double[:, ::1] points = np.zeros((visits * count, n + 1))
-        cdef const double[:, ::1] linear = np.ascontiguousarray(weights[:, :n])
-        cdef double objective = 0, work = 0, relative
-        cdef double share[LANES]
-        self.law.polynomials.coefficients[:] = weights.ravel()
-        self.policy_jacobian.coefficients[:] = slopes.ravel()
-        copy(self.law.slope, &linear[0, 0], m * n)
-        with nogil:
-            while first < count:
-                lanes = self.load(self.path, self.starts, first)
-                steps = self.forward(
-                    self.law, self.path, self.variables * LANES, self.horizon, self.radius,
-                    self.scratch,
-                )
-                for k in range(LANES):
-                    share[k] = 0
-                    if k < lanes and self.alive[k]:
-                        relative = self.cost[k] / self.unit
-                        objective += asinh(relative) / count
-                        share[k] = 1 / (count * self.unit * sqrt(1 + relative * relative))
-                    elif k < lanes:
-                        objective += PENALTY / count
-                self.backward(steps, share, &gradient[0, 0])
-                for k in range(lanes * visits):
-                    # Early steps lie furthest out, so they are kept more densely.
-                    relative = (k // lanes + (k % lanes) * 0.618 % 1) / visits
-                    t = <Py_ssize_t>(steps * relative * relative)
-                    gap = (t * self.variables) * LANES + k % lanes
-                    for i in range(n):
-                        points[kept, i] = self.path[gap + i * LANES]
-                    points[kept, n] = (
-                        share[k % lanes] * 2 * max(relative, 0.25 / visits) * steps / visits
-                        * self.discount ** <double>t
-                    )
-                    kept += 1
-                first += lanes
-                self.breathe(&work, 4 * steps * (self.jacobian.terms + self.law.polynomials.terms))
-        return objective, np.asarray(gradient), np.asarray(points)
-
-    cdef void backward(
-        self, Py_ssize_t steps, const double *share, double *gradient
-    ) noexcept nogil:
-        cdef Py_ssize_t n = self.n, d = self.variables, t, i, j, k
-        cdef double *later = self.slope
-        cdef double *q = self.q
-        cdef double *u
-        cdef double *rows = self.rows
-        cdef double *z
-        cdef double *table = self.scratch + 2 * n * LANES
-        cdef double weight, low, high, slope
-        cdef double total[LANES]
-        cdef const int *start = self.jacobian.plan.start
-        for t in range(steps - 1, -1, -1):
-            z = self.path + t * d * LANES
-            weight = self.discount ** <double>t if self.discount < 1 else 1
+    cdef int load(self, double *z, const double[:, :] starts, Py_ssize_t first) noexcept nogil:
+        """Fill a block, repeating the last start if they run out. Return how many are new."""
+        cdef Py_ssize_t i, k
+        for i in range(self.states):
             for k in range(LANES):
-                later[n * LANES + k] = weight
-            # q is dQ/dx, less the identity's part, and then dQ/du.
-            self.jacobian.block(z, rows, LANES, self.scratch)
-            for j in range(d):
-                for k in range(LANES):
-                    total[k] = 0
-                for i in range(n + 1):
-                    if start[i * d + j] < start[i * d + j + 1]:
-                        for k in range(LANES):
-                            total[k] += later[i * LANES + k] * rows[(i * d + j) * LANES + k]
-                for k in range(LANES):
-                    q[j * LANES + k] = total[k] if share[k] != 0 else 0
-            u = z + n * LANES
-            for j in range(d - n):
-                low, high = self.law.low[j], self.law.high[j]
-                for k in range(j * LANES, (j + 1) * LANES):
-                    q[n * LANES + k] = q[n * LANES + k] if (u[k] > low) & (u[k] < high) else 0
+                z[i * LANES + k] = clip(
+                    starts[min(first + k, starts.shape[0] - 1), i], self.low[i], self.high[i]
+                )
+        return min(<Py_ssize_t>LANES, starts.shape[0] - first)
 
-            self.law.fill(z, self.scratch)
-            vector.combine(
-                &self.policy_jacobian.plan, table, self.policy_jacobian.weights, rows, LANES
+    cdef Py_ssize_t forward(
+        self, Law law, double *z, Py_ssize_t stride, Py_ssize_t horizon, int hold, double radius,
+        double *tally, double *scratch,
+    ) except -1 nogil:
+        """Run from the block z, writing each step `stride` doubles on. Return the steps taken.
+
+        The law acts every `hold` steps. It stops once all have ended, or are within `radius` of
+        the target.
+        """
+        cdef Py_ssize_t n = self.states, t = 0, k
+        cdef int wait = 0
+        for k in range(LANES):
+            tally[COST * LANES + k], tally[WEIGHT * LANES + k], tally[SIDE * LANES + k] = 0, 1, -1
+        while t < horizon:
+            if wait == 0:
+                law.block(z, z + n * LANES, LANES, scratch)
+                wait = hold
+            if stride:
+                copy(z + stride, z, stride)
+                z += stride
+            self.advance(z, tally, scratch, LANES)
+            if self.ties is not None:
+                project(self.ties, z, scratch)
+            t, wait = t + 1, wait - 1
+            if t % 4 == 0 and is_over(self, z, tally + WEIGHT * LANES, radius):
+                break
+        return t
+
+    cdef void add_terminal_cost(self, const double *z, double *tally, double *slope) noexcept nogil:
+        """Leaves the gradient of that cost in `slope`."""
+        cdef Py_ssize_t n = self.states, i, j, k
+        cdef double total[LANES]
+        for i in range(n):
+            for k in range(LANES):
+                total[k] = 0
+            for j in range(n):
+                for k in range(LANES):
+                    total[k] += self.value[i * n + j] * (z[j * LANES + k] - self.target[j])
+            for k in range(LANES):
+                total[k] *= tally[WEIGHT * LANES + k]
+                tally[COST * LANES + k] += total[k] * (z[i * LANES + k] - self.target[i])
+                slope[i * LANES + k] = 2 * total[k]
+
+    def run(self, Law law not None, starts, Py_ssize_t horizon, double radius=0, int hold=1):
+        """Each start's cost, its last state, the side that it left by or -1, and the most steps."""
+        cdef Arena arena = Arena()
+        cdef int n = self.states
+        cdef double *z = arena.zeros(
+            (n + self.actions + TALLY_ROWS + max(law.scratch_size, self.scratch_size)) * LANES
+        )
+        result = np.empty((len(starts), n + 2))
+        cdef const double[:, :] given = starts
+        cdef double[:, ::1] out = result
+        cdef int steps
+        # Taking the GIL anew for each call of a Python law would wait for other threads each time.
+        if law.needs_gil:
+            steps = self.run_blocks(law, given, horizon, hold, radius, z, out)
+        else:
+            with nogil:
+                steps = self.run_blocks(law, given, horizon, hold, radius, z, out)
+        return result[:, n], result[:, :n], result[:, n + 1].astype(np.intp), steps
+
+    cdef int run_blocks(
+        self, Law law, const double[:, :] starts, Py_ssize_t horizon, int hold, double radius,
+        double *z, double[:, ::1] out,
+    ) except -1 nogil:
+        cdef Py_ssize_t n = self.states, first = 0, most = 0, lanes, steps, i, k
+        cdef double *tally = z + (n + self.actions) * LANES
+        cdef double *scratch = tally + TALLY_ROWS * LANES
+        cdef double work = 0
+        while first < starts.shape[0]:
+            lanes = self.load(z, starts, first)
+            steps = self.forward(law, z, 0, horizon, hold, radius, tally, scratch)
+            if self.target != NULL:
+                self.add_terminal_cost(z, tally, scratch)
+            for k in range(lanes):
+                out[first + k, n] = tally[COST * LANES + k]
+                out[first + k, n + 1] = tally[SIDE * LANES + k]
+                for i in range(n):
+                    out[first + k, i] = z[i * LANES + k]
+            first, most = first + lanes, max(most, steps)
+            breathe(&work, steps * (self.dynamics.terms + 2 * law.scratch_size))
+        return most
+
+
+cdef inline void step(
+    Rollout self, double *z, double *tally, double *scratch, int lanes
+) noexcept nogil:
+    cdef int n = self.states, i, k, side
+    cdef double *weight = tally + WEIGHT * lanes
+    cdef double low, high, moved, discount = self.discount
+    cdef double beyond[LANES]
+    cdef double leaving[LANES]
+    cdef bint any_leaving = False
+    evaluate(self.dynamics, z, scratch, scratch + (n + 1) * lanes, lanes)
+    for k in range(lanes):
+        tally[COST * lanes + k] += weight[k] * scratch[n * lanes + k]
+        weight[k] = max(weight[k] * discount, LEAST_WEIGHT) if weight[k] != 0 else 0
+        beyond[k] = leaving[k] = 0
+    for i in range(n - 1, -1, -1):
+        low, high = self.low[i], self.high[i]
+        for k in range(lanes):
+            moved = z[i * lanes + k] + scratch[i * lanes + k]
+            z[i * lanes + k] = clip(moved, low, high)
+            moved -= z[i * lanes + k]
+            beyond[k] = moved if moved != 0 else beyond[k]
+            leaving[k] = i if moved != 0 else leaving[k]
+    for k in range(lanes):
+        any_leaving |= beyond[k] * weight[k] != 0
+    for k in range(lanes if any_leaving else 0):
+        if beyond[k] * weight[k] != 0:
+            side = <int>leaving[k] + n * (beyond[k] > 0)
+            tally[COST * lanes + k] += weight[k] * (
+                self.exits[side] + OVERSHOOT * fabs(beyond[k]) * fabs(self.exits[side])
             )
-            for i in range(n):
-                for k in range(LANES):
-                    total[k] = q[i * LANES + k]
-                for j in range(d - n):
-                    slope = self.law.slope[j * n + i]
-                    for k in range(LANES):
-                        total[k] += q[(n + j) * LANES + k] * (
-                            rows[(j * n + i) * LANES + k]
-                            if self.scratch[(n + i) * LANES + k] == 0 else slope
-                        )
-                for k in range(LANES):
-                    later[i * LANES + k] += total[k]
-            # The linear terms see the state itself, not the one moved into the inner box.
-            copy(table + LANES, z, n * LANES)
-            vector.dots(&self.law.polynomials.plan, table, q + n * LANES, share, gradient)
+            weight[k], tally[SIDE * lanes + k] = 0, side
+
+
+cdef inline bint is_over(
+    Rollout self, const double *z, const double *weight, double radius
+) noexcept nogil:
+    cdef int i, k
+    for k in range(LANES):
+        if weight[k] != 0:
+            if self.target == NULL:
+                return False
+            for i in range(self.states):
+                if fabs(z[i * LANES + k] - self.target[i]) > radius:
+                    return False
+    return True
+
+
+cdef int breathe(double *work, double more) except -1 nogil:
+    work[0] += more
+    if work[0] > BREATH:
+        work[0] = 0
+        with gil:
+            PyErr_CheckSignals()
+    return 0
+
+
+cdef void project(Polynomials ties, double *x, double *scratch) noexcept nogil:
+    """One Newton step towards each equation."""
+    cdef int n = ties.inputs, tie, i, k
+    cdef double *error
+    cdef double size[LANES]
+    for tie in range(ties.outputs // (n + 1)):
+        evaluate(ties, x, scratch, scratch + ties.outputs * LANES, LANES)
+        error = scratch + tie * (n + 1) * LANES
+        for k in range(LANES):
+            size[k] = 1e-12
+        for i in range(1, n + 1):
+            for k in range(LANES):
+                size[k] += error[i * LANES + k] * error[i * LANES + k]
+        for k in range(LANES):
+            size[k] = error[k] / size[k]
+        for i in range(n):
+            for k in range(LANES):
+                x[i * LANES + k] -= size[k] * error[(i + 1) * LANES + k]

@@ -12,23 +12,22 @@ cdef int PATIENCE = 12
 
 def select(
     const double[:, ::1] gram, const double[::1] cross, double square,
-    const Py_ssize_t[::1] degrees, const double[::1] prices, int forced, int most, double fee,
-    double floor,
+    const Py_ssize_t[::1] degrees, const double[::1] prices, int forced, int most, double floor,
 ):
     """The columns that explain a target, its weights on them, and the residual sum of squares.
 
     `cross` and `square` are the target's products with the columns and with itself. The first
     `forced` columns go in unless they are dependent. Others go in greedily, low degrees
     preferred, until the residual reaches `floor`. The fit kept has the least logarithm of the
-    residual, plus the `prices` of those others, plus `fee` if there are any; terms that later
-    ones made needless then go out. An infinite price bars a column.
+    residual, plus the `prices` of those others; terms that later ones made needless then go
+    out. An infinite price bars a column.
     """
     cdef Py_ssize_t size = len(cross), count = 0, kept = 0, taken = 0, tried = 0, best, i, k
     cdef double[:, ::1] factor = np.empty((most, size))
     cdef double[::1] left = np.diagonal(gram).copy(), link = np.array(cross)
     cdef double[::1] least = DEPENDENT * np.diagonal(gram) + np.where(np.isinf(prices), np.inf, 0)
     cdef Py_ssize_t[::1] chosen = np.empty(most, np.intp)
-    cdef double residual = square, final = square, paid = fee, record = INFINITY, lowest = INFINITY
+    cdef double residual = square, final = square, paid = 0, record = INFINITY, lowest = INFINITY
     cdef double top, gain, pivot, weight, merit
     cdef Py_ssize_t progress = 0
     cdef double *column

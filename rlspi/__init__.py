@@ -10,6 +10,7 @@ from rlspi.agents.classic import ClassicRLSPI
 from rlspi.agents.model_based import RLSPI
 from rlspi.basis import PolynomialBasis
 from rlspi.errors import CheckpointError, DivergenceError, LearningError
+from rlspi.model import Model, identify
 from rlspi.plant import Plant
 from rlspi.policy import Policy
 from rlspi.results import History, Verdict
@@ -29,6 +30,7 @@ __all__ = [
     "DivergenceError",
     "History",
     "LearningError",
+    "Model",
     "Plant",
     "Policy",
     "PolynomialBasis",
@@ -36,6 +38,7 @@ __all__ = [
     "Verdict",
     "experiments",
     "finite",
+    "identify",
     "load",
     "paper",
     "plants",

@@ -85,6 +85,12 @@ def as_batch(
             f"fit needs {', '.join(missing)} too. To name the columns of a table, call "
             "fit(states=[...], actions=[...], rewards=..., data=table)"
         )
+    if callable(rewards):
+        x, u = (
+            check_finite(as_rows(given[name], size, name), name)
+            for name, size in (("states", n), ("actions", m))
+        )
+        given["rewards"] = rewards(x.copy(), u.copy()) if len(x) == len(u) else np.zeros(len(x))
     if terminated is not None:
         given["terminated"] = terminated
     arrays: list[Array] = []

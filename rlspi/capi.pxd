@@ -9,6 +9,7 @@ cdef enum:
     RUNAWAY = 4  # x_next is far outside the state bounds
     BAD_INPUT = 8  # a value was not finite; nothing was done
     BUSY = 16  # the agent is in `learn` or `fit`; nothing was done
+    REVOKED = 32  # this step revoked the learned policy; `agent.verdict` says why
 
 # `act` raises only if an initial policy written in Python does.
 ctypedef int (*Act)(void *state, const double *x, double *u) except -1 nogil

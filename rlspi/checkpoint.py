@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from rlspi import _archive
 from rlspi._archive import Arrays
+from rlspi._migrations import migrated
 from rlspi._validation import Array, as_flag
 from rlspi.agents.base import Agent
 from rlspi.agents.classic import ClassicRLSPI
@@ -23,6 +24,7 @@ from rlspi.task import Task
 _AGENTS: dict[str, type[Agent]] = {"RLSPI": RLSPI, "ClassicRLSPI": ClassicRLSPI}
 # In place of a form's name, this marks a function that the file does not hold.
 _FUNCTION = "function"
+_ROLES = "policy", "initial", "learned", "acting", "standby", "revoked"
 
 
 def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
@@ -33,7 +35,7 @@ def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
 def save_agent(agent: Agent, path: str | os.PathLike[str]) -> None:
     """Write an agent to `path`, atomically."""
     kind = next(name for name, cls in _AGENTS.items() if isinstance(agent, cls))
-    header, state, policies = agent._state()
+    header, state, policies = agent.to_state()
     settings = header["settings"]
     tables = {name: np.array(value) for name, value in settings.items() if isinstance(value, list)}
     header["settings"] = {name: value for name, value in settings.items() if name not in tables}
@@ -68,15 +70,15 @@ def load(
     Args:
         path: The file.
         initial_policy: The same function again, if the initial policy was one: a file cannot hold
-            it. It is required only while it can still act: before a policy is learned, or
-            outside `safe_bounds`.
+            it. It is required while it is in charge, or if there are `safe_bounds`. Without it,
+            a policy that is revoked cannot hand back to it.
 
     Raises:
         CheckpointError: The file is cut short, corrupt, foreign, too large or from a newer release.
     """
     if initial_policy is not None and not callable(initial_policy):
         raise TypeError(f"initial_policy must be a function, got {initial_policy!r:.80}")
-    header, arrays = _archive.read(path)
+    header, arrays = _read(path)
     with _archive.blamed_on(path):
         task, policies, absent = _read_policies(header, arrays)
         needed = absent and _can_act(header, arrays)
@@ -97,7 +99,7 @@ def load(
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """The policy in a checkpoint of either kind, for which an agent needs no `initial_policy`."""
-    header, arrays = _archive.read(path)
+    header, arrays = _read(path)
     with _archive.blamed_on(path):
         task, policies, absent = _read_policies(header, arrays)
         if absent and _is_in_charge(header):
@@ -107,9 +109,15 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         return _read_agent(task, header, arrays, policies).policy
 
 
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Arrays]:
+    header, arrays = _archive.read(path)
+    with _archive.blamed_on(path):
+        return migrated(header, arrays)
+
+
 def _is_in_charge(header: dict[str, Any]) -> bool:
     """Whether the initial policy is the present one. `ClassicRLSPI` acts by a fit of it."""
-    return header["kind"] != "ClassicRLSPI" and "learned" not in header["policies"]
+    return header["kind"] != "ClassicRLSPI" and "acting" not in header["policies"]
 
 
 def _can_act(header: dict[str, Any], arrays: Arrays) -> bool:
@@ -122,9 +130,9 @@ def _read_policies(
     """The task, the stored policies by their roles, and the roles of the functions."""
     task, policies, absent = Task(**header["task"]), {}, []
     for role, entry in header["policies"].items():
-        if role not in ("policy", "initial", "learned"):
+        if role not in _ROLES:
             raise KeyError(role)
-        if entry["form"] == _FUNCTION and role != "learned":
+        if entry["form"] == _FUNCTION and role in ("policy", "initial"):
             absent.append(role)
             continue
         form = STORED[entry["form"]](**_under(f"policies/{role}", arrays))
@@ -140,7 +148,9 @@ def _read_agent(
     # A basis asks for memory by the square of its length, which a true file has paid for.
     if len(settings.get("q_basis", ())) ** 2 > 2 * sum(array.size for array in state.values()):
         raise ValueError("its q_basis is too long for its arrays")
-    agent = _AGENTS[header["kind"]]._restore(task, header | {"settings": settings}, state, policies)
+    agent = _AGENTS[header["kind"]].from_state(
+        task, header | {"settings": settings}, state, policies
+    )
     for verdict in (agent.verdict, *agent.history.verdicts):
         if type(verdict.passed) is not bool or not str(verdict):
             raise ValueError("a verdict is malformed")

@@ -6,6 +6,7 @@ same call to a cluster.
 
 from __future__ import annotations
 
+import copy
 import inspect
 import io
 import itertools
@@ -22,6 +23,7 @@ import numpy as np
 from rlspi._extras import require
 from rlspi._validation import as_count
 from rlspi.agents.model_based import RLSPI
+from rlspi.errors import LearningError
 from rlspi.plant import Plant
 from rlspi.plant.gymnasium import GymnasiumPlant, reduce_with_edits
 from rlspi.policy import Policy
@@ -106,7 +108,7 @@ def share(agent: RLSPI, plant: Source, steps: int = 2000, workers: int = 2) -> V
     """Like `agent.learn`, with the steps of a slow simulator shared among worker processes.
 
     Each worker drives its own copy of the plant, with the agent's settings and present policy, and
-    with seeds drawn from the agent's. Their statistics are merged into `agent`, which improves.
+    with seeds drawn from the agent's. Their samples are merged into `agent`, which improves.
 
     Raises:
         LearningError: No policy has passed. The data is kept.
@@ -116,22 +118,9 @@ def share(agent: RLSPI, plant: Source, steps: int = 2000, workers: int = 2) -> V
         raise TypeError(f"agent must be an RLSPI, got {type(agent).__name__}")
     steps = as_count(steps, "steps")
     workers, frozen = min(as_count(workers, "workers"), steps), _freeze(plant)
-    core = agent._core
-    low, high = core.buffers()["safe_bounds"].reshape(2, -1).copy()
-    build = partial(
-        RLSPI,
-        agent.task,
-        initial_policy=agent._initial if agent._has_initial else None,
-        exploration=None if core.adaptive else agent.exploration,
-        safe_bounds=(low, high),
-        **agent._settings,
-    )
-    learned = None if agent.policy is agent._initial else agent.policy
-    with agent._driven():
-        seeds = core.reset_rng.integers(2**63, size=workers).tolist()
     jobs = [
-        partial(_one_share, frozen, build, learned, seed, (steps + i) // workers)
-        for i, seed in enumerate(seeds)
+        partial(_one_share, frozen, agent.spawn(seed), seed, (steps + i) // workers)
+        for i, seed in enumerate(agent.draw_seeds(workers))
     ]
     outcomes = _map(jobs, min(workers, _configured_jobs(workers)))
     for worker, _ in outcomes:
@@ -142,7 +131,8 @@ def share(agent: RLSPI, plant: Source, steps: int = 2000, workers: int = 2) -> V
             f"{len(errors)} of {workers} workers failed; the samples that came back are kept. "
             f"The first error:\n{errors[0]}"
         )
-    agent._conclude()
+    if not agent.improve().passed and not agent.policy.passed:
+        raise LearningError(str(agent.verdict))
     return agent.verdict
 
 
@@ -256,12 +246,8 @@ def _one_run(
     return rows, ""
 
 
-def _one_share(
-    frozen: bytes, build: Callable[..., RLSPI], learned: Policy | None, seed: int, steps: int
-) -> tuple[Any, str]:
-    agent = build(rng=seed)
-    if learned is not None:
-        agent._adopt(learned)
+def _one_share(frozen: bytes, agent: RLSPI, seed: int, steps: int) -> tuple[Any, str]:
+    agent = copy.copy(agent)  # a job may be tried again, in this very process
     try:
         with _thaw(frozen, [seed, 1]) as plant:
             agent.learn(plant, steps, improve=False, progress=False)

@@ -13,6 +13,7 @@ from rlspi.policy import Policy
 from rlspi.results import History
 
 if TYPE_CHECKING:
+    from rlspi.model import Model
     from rlspi.paper import Record
 
 
@@ -108,4 +109,27 @@ def paper_figure(record: Record, optimum: float) -> Any:
     scores.set(title="(c) Score from (-0.2, 0.2)", xlabel="step", ylabel="return")
     for ax in (trials, final, scores):
         ax.legend()
+    return figure
+
+
+def free_run_figure(model: Model, runs: list[tuple[Array, Array, Array, int]], fits: Array) -> Any:
+    """Each output against the model's free run, over the inputs. Trials follow one another."""
+    pyplot, count = require("matplotlib.pyplot", "plot"), len(model.names)
+    figure, axes = pyplot.subplots(
+        count, 1, sharex=True, figsize=(9, 1 + 1.7 * count), layout="constrained"
+    )
+    gap, p = np.full((1, count + len(fits)), np.nan), len(fits)
+    table = np.vstack([part for *signals, _ in runs for part in (np.hstack(signals), gap)])
+    times = np.arange(len(table)) * (model.dt or 1)
+    for i, (ax, name) in enumerate(zip(axes, model.names, strict=True)):
+        style = "default" if i < p else "steps-post"
+        ax.plot(times, table[:, i], color="0.45", linewidth=0.8, drawstyle=style, label="recorded")
+        ax.set_ylabel(name, parse_math=False)
+        if i < p:
+            ax.set_ylim(ax.get_ylim())  # the free run of an unstable plant leaves the picture
+            ax.plot(
+                times, table[:, count + i], linewidth=1.2, label=f"free run, fit {fits[i]:.1f}%"
+            )
+            ax.legend(loc="upper right")
+    axes[-1].set_xlabel("time" if model.dt else "step")
     return figure

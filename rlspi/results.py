@@ -18,9 +18,14 @@ class Verdict:
         reason: What was found and, if it did not pass, what to change.
         steps: How many transitions the agent had seen.
         samples: How many of them it could use.
-        degree: The degree of the fitted prediction or, for `ClassicRLSPI`, of Q.
-        cost: The mean predicted cost from the check's starts, over that of the equilibrium.
-        held: The share of those starts that the policy brought to the equilibrium.
+        degree: The degree of the identified model or, for `ClassicRLSPI`, of Q.
+        cost: The mean predicted cost from the initial conditions that were tried, over that of the
+            equilibrium.
+        held: The share of them from which the policy did its task.
+        fit: The model's held-out fit in %, on the state that it predicts worst.
+        gain_margin: The factor by which any one action's effect may grow or shrink.
+        delay_margin: The further dead time on any one action, in steps, that it may have.
+        region: `(low, high)`, the box of states that the initial conditions covered.
     """
 
     passed: bool
@@ -31,6 +36,14 @@ class Verdict:
     degree: int = 0
     cost: float | None = None
     held: float | None = None
+    fit: float | None = None
+    gain_margin: float | None = None
+    delay_margin: float | None = None
+    region: tuple[tuple[float, ...], ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.region is not None:
+            vars(self)["region"] = tuple(tuple(map(float, end)) for end in self.region)
 
     def __bool__(self) -> bool:
         return self.passed

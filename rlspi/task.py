@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -12,6 +14,8 @@ from numpy.typing import ArrayLike
 from rlspi._validation import Array, as_floats, as_positive, as_vector, check_finite, frozen
 
 MAX_VARIABLES = 60
+# Two tasks' numbers are the same if they differ by no more than single precision would make them.
+AGREEMENT = 1e-6
 
 
 def as_box(bounds: Any, name: str, size: int | None = None) -> tuple[Array, Array]:
@@ -36,6 +40,19 @@ def as_box(bounds: Any, name: str, size: int | None = None) -> tuple[Array, Arra
             f"{high[i]}. Give all the low ends first, not one pair for each variable"
         )
     return frozen(low), frozen(high)
+
+
+def as_names(given: Any, size: int, name: str) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    names = (given,) if isinstance(given, str) else tuple(np.ravel(np.array(given, object)))
+    if len(names) != size or not all(isinstance(each, str) and each for each in names):
+        raise ValueError(f"{name} must be {size} strings, got {given!r:.200}")
+    return tuple(map(str, names))
+
+
+def numbered(letter: str, size: int) -> tuple[str, ...]:
+    return tuple(f"{letter}[{i}]" for i in range(size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +94,8 @@ class Task:
             is known; or None, for `RLSPI` to find the steady state with the best reward.
         discount: In (0, 1].
         dt: The sample time. It travels with checkpoints and exported C.
+        state_names: What verdicts and the model's equations call the states.
+        action_names: The same for the actions.
     """
 
     state_bounds: tuple[Array, Array]
@@ -84,6 +103,8 @@ class Task:
     equilibrium: tuple[Array, Array | None] | None
     discount: float
     dt: float | None
+    state_names: tuple[str, ...] | None
+    action_names: tuple[str, ...] | None
 
     def __init__(
         self,
@@ -92,6 +113,8 @@ class Task:
         equilibrium: tuple[ArrayLike, ArrayLike | None] | None = None,
         discount: float = 1.0,
         dt: float | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
     ) -> None:
         states, actions = (
             as_box(state_bounds, "state_bounds"),
@@ -108,6 +131,8 @@ class Task:
             equilibrium=None if equilibrium is None else _as_point(equilibrium, states, actions),
             discount=as_positive(discount, "discount", 1),
             dt=None if dt is None else as_positive(dt, "dt"),
+            state_names=as_names(state_names, len(states[0]), "state_names"),
+            action_names=as_names(action_names, len(actions[0]), "action_names"),
         )
 
     @property
@@ -119,6 +144,19 @@ class Task:
     def n_actions(self) -> int:
         """The length of an action."""
         return len(self.action_bounds[0])
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the states and then the actions: as given, or else x[0], x[1] and u[0]."""
+        states = self.state_names or numbered("x", self.n_states)
+        return states + (self.action_names or numbered("u", self.n_actions))
+
+    def describe(self, variable: int) -> str:
+        """What a message calls that variable of (x, u)."""
+        is_state = variable < self.n_states
+        names = self.state_names if is_state else self.action_names
+        place = variable if is_state else variable - self.n_states
+        return f"{'state' if is_state else 'action'} {repr(names[place]) if names else place}"
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -147,7 +185,8 @@ class Task:
         return hash((self.n_states, self.n_actions, self.discount, self.dt))
 
     def __repr__(self) -> str:
-        return f"Task({', '.join(f'{name}={value}' for name, value in self.arguments().items())})"
+        given = {name: value for name, value in self.arguments().items() if value is not None}
+        return f"Task({', '.join(f'{name}={value}' for name, value in given.items())})"
 
 
 def _as_point(
@@ -174,3 +213,28 @@ def check_task(task: object) -> Task:
         hint = "; pass plant.task" if hasattr(task, "task") else ""
         raise TypeError(f"task must be an rlspi.Task, got {type(task).__name__}{hint}")
     return task
+
+
+def check_agreement(ours: Task, theirs: Task) -> None:
+    """Refuse a plant whose task makes an agent's result wrong.
+
+    The region of interest, the equilibrium and the discount are the agent's to choose.
+    """
+    sizes = [(task.n_states, task.n_actions) for task in (ours, theirs)]
+    if sizes[0] != sizes[1]:
+        raise ValueError(f"The plant has (states, actions) = {sizes[1]}, but the agent {sizes[0]}")
+    remedy = "Build the agent from plant.task"
+    if ours.dt and theirs.dt and not math.isclose(ours.dt, theirs.dt, rel_tol=AGREEMENT):
+        raise ValueError(f"The plant has dt = {theirs.dt:g}, but the agent {ours.dt:g}. {remedy}")
+    (low, high), (least, most) = ours.action_bounds, theirs.action_bounds
+    if (np.maximum(least - low, high - most) > AGREEMENT * (most - least)).any():
+        raise ValueError(
+            f"The agent's action_bounds, {low} to {high}, pass the plant's hard limits, {least} to "
+            f"{most}. {remedy}, or narrow them"
+        )
+    for name in ("state_names", "action_names"):
+        own, other = getattr(ours, name), getattr(theirs, name)
+        if own and other and own != other and sorted(own) == sorted(other):
+            raise ValueError(
+                f"The plant has {name} in the order {other}, but the agent {own}. {remedy}"
+            )

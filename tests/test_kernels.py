@@ -20,9 +20,7 @@ from rlspi import RLS, PolynomialBasis
 from rlspi._ext import simd
 from rlspi._ext.information import regress
 from rlspi._ext.sweep import Sweep
-from rlspi.design import problem as regulation
-from rlspi.design import search
-from rlspi.model import regression as prediction
+from rlspi.design import regulation, search
 
 
 def monomials(z, exponents):
@@ -193,8 +191,7 @@ def test_the_policy_gradient_matches_finite_differences(discount):
     task = rlspi.Task(plant.task.state_bounds, (-0.9, 0.9), plant.task.equilibrium, discount)
     agent = rlspi.RLSPI(task, 0, improve_every=None)
     agent.learn(plant, 500, improve=False)
-    fitted = prediction.fit(task, agent._layout, agent._statistics())
-    problem = regulation.Regulation(fitted, np.zeros(3))
+    problem = regulation.Regulation(agent._evidence())
     finder, rng = search.Search(problem), np.random.default_rng(0)
     weights = finder.linear(problem.linear.gain)
     weights += 0.02 * rng.normal(size=weights.shape)

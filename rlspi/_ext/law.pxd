@@ -3,6 +3,7 @@ from rlspi._ext.poly cimport Polynomials, RowFunction
 cdef class Law(RowFunction):
     cdef double *low
     cdef double *high
+    cdef bint needs_gil
 
 cdef class PolynomialKernel(Law):
     cdef Polynomials polynomials

@@ -4,6 +4,7 @@ from numpy.random cimport bitgen_t
 
 from rlspi._ext.arrays cimport Arena
 from rlspi._ext.law cimport Law
+from rlspi._ext.supervisor cimport Supervisor
 
 # What is known of how an action was chosen.
 cdef enum:
@@ -18,7 +19,8 @@ cdef class Learner:
     cdef readonly object noise_rng, reset_rng
     cdef cython.pymutex lock
     cdef Arena arena
-    cdef Law law, fallback
+    cdef Law law, fallback, standby
+    cdef readonly Supervisor supervisor
     cdef object scratch_owner
     cdef double *scratch
     cdef bitgen_t *noise
@@ -38,6 +40,10 @@ cdef class Learner:
     cdef int observe(
         self, const double *x, const double *u, double reward, const double *x_next, bint terminated
     ) noexcept nogil
+    cdef bint supervise(
+        self, const double *x, const double *x_next, bint calm, bint ended, bint ran_away
+    ) noexcept nogil
+    cdef int recognise(self, const double *x, const double *u) except -1
     cdef void explore(self, double *u) noexcept nogil
     cdef bint admit(self, double *sample, int choice) noexcept nogil
     cdef void flush(self) noexcept nogil

@@ -3,6 +3,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from rlspi._ext.law import Law
+from rlspi._ext.supervisor import Supervisor
 from rlspi._validation import Array
 
 NEVER: int
@@ -16,11 +17,13 @@ class Learner:
     driving: bool
     adaptive: bool
     @property
+    def supervisor(self) -> Supervisor: ...
+    @property
     def reset_rng(self) -> Any: ...
     def __init__(
         self, law: Law, centre: Array, per_unit: Array, reach: Array, seeds: list[list[int]]
     ) -> None: ...
-    def set_laws(self, law: Law, fallback: Law) -> None: ...
+    def set_laws(self, law: Law, standby: Law, fallback: Law | None, then: Any = None) -> None: ...
     def act_once(self, x: ArrayLike) -> Array: ...
     def observe_once(
         self, x: ArrayLike, u: ArrayLike, reward: float, x_next: ArrayLike, terminated: bool

@@ -2,11 +2,18 @@ from typing import Any
 
 from rlspi._ext.learner import Learner
 from rlspi._ext.poly import Polynomials
+from rlspi._ext.supervisor import Supervisor
 from rlspi._validation import Array, Indices
 
 class MomentLearner(Learner):
     def configure(
-        self, phi: Polynomials, start: Indices, index: Indices, middle: Array, forgetting: float
+        self,
+        phi: Polynomials,
+        start: Indices,
+        index: Indices,
+        middle: Array,
+        forgetting: float,
+        supervisor: Supervisor,
     ) -> None: ...
     @property
     def samples(self) -> int: ...
@@ -21,4 +28,5 @@ class MomentLearner(Learner):
         visited: Array,
         ended: Array,
         alive: Array,
+        rows: Array,
     ) -> None: ...

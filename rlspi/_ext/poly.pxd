@@ -20,6 +20,8 @@ cdef class Polynomials(RowFunction):
     cdef Plan plan
     cdef double *weights
     cdef readonly int terms
+    cdef int ramps
+    cdef double *knots
 
     cdef void fill(self, const double *z, double *table) noexcept nogil
     cdef void weighted(

@@ -21,12 +21,22 @@ def multiplication_plan(exponents: Indices) -> tuple[Indices, Indices, Indices]:
 
 class Polynomials(RowFunction):
     def __init__(
-        self, exponents: Indices, monomial: Indices, output: Indices, weights: Array, outputs: int
+        self,
+        exponents: Indices,
+        monomial: Indices,
+        output: Indices,
+        weights: Array,
+        outputs: int,
+        ramps: ArrayLike = (),
     ) -> None: ...
     @staticmethod
-    def of(exponents: Indices, coefficients: Array, keep_zeros: bool = False) -> Polynomials: ...
+    def of(
+        exponents: Indices, coefficients: Array, keep_zeros: bool = False, ramps: ArrayLike = ()
+    ) -> Polynomials: ...
     @staticmethod
-    def features(exponents: Indices, factors: Array | None = None) -> Polynomials: ...
+    def features(
+        exponents: Indices, factors: Array | None = None, ramps: ArrayLike = ()
+    ) -> Polynomials: ...
     @property
     def terms(self) -> int: ...
     @property

@@ -1,29 +1,23 @@
-from rlspi._ext.law import Law, PolynomialKernel
-from rlspi._ext.poly import Polynomials
-from rlspi._validation import Array
+from numpy.typing import ArrayLike
 
-LOST: float
+from rlspi._ext.law import Law
+from rlspi._ext.poly import Polynomials
+from rlspi._validation import Array, Indices
 
 class Rescaled(Law):
     def __init__(self, law: Law, centre: Array, scale: Array) -> None: ...
 
-class Rollouts:
+class Rollout:
     def __init__(
-        self, prediction: Polynomials, value: Array, discount: float, low: Array, high: Array
-    ) -> None: ...
-    def run(self, law: Law, starts: Array, horizon: int, radius: float) -> tuple[Array, Array]: ...
-
-class Evaluation(Rollouts):
-    def prepare(
         self,
-        jacobian: Polynomials,
-        law: PolynomialKernel,
-        policy_jacobian: Polynomials,
-        starts: Array,
-        horizon: int,
-        radius: float,
-        unit: float,
+        dynamics: Polynomials,
+        limits: Array,
+        exits: ArrayLike,
+        discount: float,
+        ties: Polynomials | None = None,
+        target: Array | None = None,
+        value: Array | None = None,
     ) -> None: ...
-    def __call__(
-        self, weights: Array, slopes: Array, keep: int = 0
-    ) -> tuple[float, Array, Array]: ...
+    def run(
+        self, law: Law, starts: Array, horizon: int, radius: float = 0, hold: int = 1
+    ) -> tuple[Array, Array, Indices, int]: ...

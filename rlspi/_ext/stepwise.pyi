@@ -8,6 +8,5 @@ def select(
     prices: Array,
     forced: int,
     most: int,
-    fee: float,
     floor: float,
 ) -> tuple[Indices, Array, float]: ...

@@ -32,9 +32,13 @@ from rlspi.errors import LearningError
 from rlspi.plant import Plant
 from rlspi.policy import Policy, as_policy
 from rlspi.results import History, Verdict
-from rlspi.task import Task, as_box, check_task
+from rlspi.task import Task, as_box, check_agreement, check_task
 
 CHECKPOINT_EVERY = 100_000
+TRIAL_LENGTH = 20
+KEPT_VERDICTS = 100
+# As a share of the actions' half-widths.
+EXPLORATION = 0.2
 
 
 class Agent:
@@ -64,7 +68,7 @@ class Agent:
             "improve_every": improve_every,
             "trial_length": trial_length,
         }
-        self._verdicts: deque[Verdict] = deque(maxlen=100)
+        self._verdicts: deque[Verdict] = deque(maxlen=KEPT_VERDICTS)
         self._driving, self._improving = threading.Lock(), threading.RLock()
 
     def _attach(self, core: Learner, exploration: ArrayLike | None, safe_bounds: Any) -> None:
@@ -73,9 +77,6 @@ class Agent:
         if safe_bounds is not None:
             box = as_box(safe_bounds, "safe_bounds", self._task.n_states)
             core.buffers()["safe_bounds"][:] = np.concatenate(box)
-
-    def _install(self, law: Any) -> None:
-        self._core.set_laws(law, self._initial._kernel if self._has_initial else law)
 
     @property
     def task(self) -> Task:
@@ -203,8 +204,10 @@ class Agent:
 
         With `data`, the other arguments name its columns instead. It is a pandas DataFrame, the
         path of a log, or a list of those, one for each trial. Consecutive rows then make the
-        transitions, except across resets and gaps in the column `time`, and `rewards` may be a
-        function of the arrays of states and actions.
+        transitions, except across resets and gaps in the column `time`.
+
+        `rewards` may be a function of the arrays of states and actions. It is then asked all over
+        the bounds too, so that the data need not show every weight in it.
 
         Bad input raises, and leaves the agent as it was.
 
@@ -212,6 +215,7 @@ class Agent:
             LearningError: No policy has passed. The data is kept, so learning can go on.
         """
         batches: Iterable[Batch]
+        function = rewards if callable(rewards) else None
         if data is None:
             sizes = self._task.n_states, self._task.n_actions
             batches = [as_batch(*sizes, states, actions, rewards, next_states, terminated)]
@@ -220,15 +224,17 @@ class Agent:
 
             columns = states, actions, rewards, next_states, terminated, time, encoding
             batches = transitions(self._task, data, *columns)
-        self._fit(batches, improve)
+        self._fit(batches, improve, function)
         return self.verdict
 
-    def _fit(self, batches: Iterable[Batch], improve: bool) -> None:
+    def _fit(self, batches: Iterable[Batch], improve: bool, reward: Any) -> None:
         with self._driven():
             before = self._core.get_state()
             try:
                 for batch in batches:
                     self._replay(batch)
+                if reward is not None:
+                    self._know_reward(reward)
             except LearningError:
                 raise
             except Exception:
@@ -275,7 +281,10 @@ class Agent:
 
     def _usual_exploration(self) -> float:
         """The size of the noise that nobody chose, as a share of the actions' half-widths."""
-        return 0.2
+        return EXPLORATION
+
+    def _know_reward(self, function: Callable[[Array, Array], Any]) -> None:
+        """The reward is this function of the arrays of states and actions."""
 
     def _q(self, z: Array) -> Array:
         raise NotImplementedError
@@ -305,17 +314,15 @@ class Agent:
                 f"plant must be an rlspi.Plant, got {type(plant).__name__}; build one with "
                 "Plant(task, step, reward), Plant.from_gymnasium or Plant.from_control"
             )
-        ours, theirs = ((task.n_states, task.n_actions) for task in (self._task, plant.task))
-        if ours != theirs:
-            raise ValueError(f"The plant has (states, actions) = {theirs}, but the agent {ours}")
+        check_agreement(self._task, plant.task)
         functions = plant.step, plant.reward, plant.terminal, plant.truncated, plant.reset
         length = self._settings["trial_length"]
         # Short trials cover the box, if they start all over it. A plant's own starts may not.
         mixed = length is None and plant.reset is not None
-        return Loop(self._core, *functions, self._task.state_bounds, length or 20, mixed)
+        return Loop(self._core, *functions, self._task.state_bounds, length or TRIAL_LENGTH, mixed)
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, Array], dict[str, Policy]]:
-        """Everything that this agent is: a header in the types of JSON, arrays and policies."""
+    def to_state(self) -> tuple[dict[str, Any], dict[str, Array], dict[str, Policy]]:
+        """Everything that this agent is, for `save`: a JSON header, arrays and policies."""
         with self._improving:
             counters, arrays = self._core.get_state()
             header = {
@@ -332,20 +339,21 @@ class Agent:
         self._verdicts.extend(Verdict(**fields) for fields in header["verdicts"])
 
     @classmethod
-    def _restore(
+    def from_state(
         cls,
         task: Task,
         header: dict[str, Any],
         arrays: dict[str, Array],
         policies: dict[str, Policy],
     ) -> Agent:
+        """The agent that `to_state` described."""
         build: Callable[..., Agent] = cls
         agent = build(task, rng=0, initial_policy=policies.get("initial"), **header["settings"])
         agent._resume(header, arrays, policies)
         return agent
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._restore, (self._task, *self._state())
+        return self.from_state, (self._task, *self.to_state())
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.steps:,} steps: {self.verdict}>"

@@ -138,7 +138,7 @@ class ClassicRLSPI(Agent):
         if period is not None:
             core.due = core.period = period
         self._attach(core, exploration, safe_bounds)
-        self._install(law)
+        core.set_laws(law, law, self._initial.kernel if self._has_initial else None)
 
     def _form(self, omega: Array) -> PolynomialLaw:
         centre, exponents = self._task.scaling.centre, self._psi.exponents
@@ -171,11 +171,11 @@ class ClassicRLSPI(Agent):
         pass
 
     @classmethod
-    def _restore(cls, task: Task, header: dict[str, Any], *rest: Any) -> Agent:
+    def from_state(cls, task: Task, header: dict[str, Any], *rest: Any) -> Agent:
         settings = dict(header["settings"])
         for name in ("q_basis", "policy_basis"):
             settings[name] = PolynomialBasis(len(settings[name][0]), exponents=settings[name])
-        return super()._restore(task, {**header, "settings": settings}, *rest)
+        return super().from_state(task, {**header, "settings": settings}, *rest)
 
 
 def _as_basis(given: Iterable[int] | PolynomialBasis, variables: int, name: str) -> PolynomialBasis:

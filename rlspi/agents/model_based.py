@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from rlspi._ext.learner import NEVER
 from rlspi._ext.moments import MomentLearner
-from rlspi._ext.poly import Polynomials
-from rlspi._validation import Array
+from rlspi._points import spread
+from rlspi._validation import LARGEST, Array, as_count, as_floats, as_rows, check_finite
 from rlspi.agents.base import Agent, reach, seeds
+from rlspi.agents.takeover import Takeover, new_supervisor
 from rlspi.data.sums import Statistics, choose_degree, layout
-from rlspi.design.outcome import DesignError
-from rlspi.design.propose import action_values, choose
+from rlspi.design.evidence import Evidence
+from rlspi.design.outcome import Candidate, DesignError
+from rlspi.design.propose import action_values, propose
 from rlspi.errors import LearningError
-from rlspi.model.regression import fit
+from rlspi.model import Model
+from rlspi.model.identified import Identified
+from rlspi.model.terms import monomials
 from rlspi.policy import Policy
 from rlspi.policy.laws import PolynomialLaw
 from rlspi.results import Verdict
@@ -27,21 +33,26 @@ REACH = 2
 FIRST_IMPROVEMENT = 250
 # These causes say that the data is too poor to judge by, not that a policy is bad.
 NO_EVIDENCE = ("samples", "excitation")
+# The noise that nobody chose, in half-widths of the actions: at first, and once there is a
+# regulator, as samples near its own actions are then worth the most.
+EXPLORATION, REGULATOR_EXPLORATION = 0.8, 0.4
+# A reward that is known as a function is asked at this many points, and this many more for each
+# quadratic term.
+PROBES, PROBES_PER_TERM = 1024, 3
 
 
 class RLSPI(Agent):
     """Learns a near-optimal nonlinear policy from data, with no starting policy and no tuning.
 
-    It keeps least-squares statistics that no policy enters. Each improvement fits a one-step
-    prediction from them, runs policy iteration on that, and takes the new policy only if it
-    passes a closed-loop check.
+    Each improvement identifies a model of the plant, optimises a policy on it, and lets that take
+    over only if it is verified there. A policy that then fails on the real plant is revoked.
 
     Args:
         task: The problem.
         rng: A seed, or anything else that `numpy.random.default_rng` takes.
-        initial_policy: The controller in charge until a learned one passes: a gain K in
-            `u = u_eq - K (x - x_eq)`, a `Policy`, or a function of the state alone. The check
-            calls it on predicted states too. By default there is no control.
+        initial_policy: The controller in charge until a learned one passes, and after one is
+            revoked: a gain K in `u = u_eq - K (x - x_eq)`, a `Policy`, or a function of the state
+            alone, which is called on simulated states too. By default there is no control.
         exploration: The largest noise on each action, in its own units; 0 for none. By default
             it is 0.4 of the action's range, 0.2 once a regulator has passed, and less while it
             makes the plant blow up.
@@ -52,7 +63,7 @@ class RLSPI(Agent):
             they double, or twice in each memory's length. None leaves it to `improve`.
         trial_length: Steps between resets in `learn`, or `math.inf`. By default 20, with long
             trials between if the plant has a `reset` of its own.
-        max_degree: The top degree of the prediction. By default, the highest up to 8 that keeps
+        max_degree: The top degree of the model. By default, the highest up to 8 that keeps
             to 1,000 features. The data chooses the terms below it.
     """
 
@@ -76,125 +87,252 @@ class RLSPI(Agent):
         degree = choose_degree(task.n_states + task.n_actions, max_degree)
         self._settings["max_degree"] = degree
         self._layout = layout(task.n_states, task.n_actions, degree)
-        self._policy = self._initial
-        centre, half_width = task.scaling.centre, task.scaling.half_width
+        scaling = task.scaling
         core = MomentLearner(
-            self._initial._kernel, centre, 1 / half_width, reach(task, REACH), seeds(rng)
+            *(self._initial.kernel, scaling.centre, 1 / scaling.half_width),
+            *(reach(task, REACH), seeds(rng)),
         )
         core.configure(
-            Polynomials.features(self._layout.space.exponents),
-            self._layout.start,
-            self._layout.index,
-            (task.scaling.bounds.mean(0) - centre) / half_width,
-            self._settings["forgetting"],
+            monomials(len(scaling.centre), degree).features,
+            *(self._layout.start, self._layout.index, scaling.box.mean(0)),
+            *(self._settings["forgetting"], new_supervisor(task, self._has_initial)),
         )
+        self._takeover = Takeover(core, self._initial, self._has_initial)
+        self._probes = np.zeros((0, len(scaling.centre) + 1))
+        self._model: Model | None = None
+        self._latest: Evidence | None = None
         self._attach(core, exploration, safe_bounds)
         self._reschedule()
 
     @property
     def policy(self) -> Policy:
-        return self._policy
+        self._heed_supervisor()
+        return self._takeover.policy
 
     @property
     def verdict(self) -> Verdict:
+        self._heed_supervisor()
         if self._verdicts:
             return self._verdicts[-1]
         return Verdict(False, "untried", "No improvement has run yet.")
 
+    @property
+    def model(self) -> Model:
+        """What the policy was designed on or, if none has passed, what the data shows so far.
+
+        Raises:
+            LearningError: The data is too poor for a model.
+        """
+        if self._model is not None and self.policy.passed:
+            return self._model
+        try:
+            return self._as_model(self._evidence().model())
+        except DesignError as error:
+            raise LearningError(f"There is no model. {error.reason}") from None
+
+    def _as_model(self, identified: Identified) -> Model:
+        task = self._task
+        return Model(identified, task.scaling, task.names, task.n_actions, task.dt)
+
     def improve(self) -> Verdict:
         with self._improving:
-            statistics, last = self._statistics(), self.verdict
-            if self._verdicts and (last.steps, last.samples) == (
-                statistics.steps,
-                statistics.samples,
-            ):
+            last, takeover, core = self.verdict, self._takeover, self._core
+            if self._verdicts and (last.steps, last.samples) == (core.steps, core.samples):
                 return last
-            verdict = Verdict(False, "", "", statistics.steps, statistics.samples)
+            statistics, evidence = self._statistics(), None
+            outcome: Candidate | DesignError
             try:
-                prediction = fit(self._task, self._layout, statistics)
-                verdict = replace(verdict, degree=prediction.degree)
-                choice = choose(
-                    prediction,
-                    self._policy.law if self._policy is not self._initial else None,
+                evidence = self._evidence(statistics)
+                outcome = propose(
+                    evidence,
+                    takeover.learned.law if takeover.learned else None,
                     self._initial.law if self._has_initial else None,
+                    takeover.incident(statistics.samples, self._memory),
                 )
-            except DesignError as no:
-                verdict = replace(verdict, cause=no.cause, reason=no.reason, held=no.held)
-                if self._policy.passed and no.cause not in NO_EVIDENCE:
-                    self._policy = Policy(self._task, self._policy.law, passed=False)
-            else:
-                found = {"reason": choice.reason, "cost": choice.cost, "held": choice.held}
-                verdict = replace(verdict, passed=True, **found)  # type: ignore[arg-type]
-                self._adopt(Policy(self._task, choice.form, passed=True))
-            self._verdicts.append(verdict)
+            except DesignError as error:
+                outcome = error
+            model = self._as_model(evidence.latest) if evidence and evidence.latest else None
+            verdict = _verdict(outcome, model, statistics)
+            with takeover.lock:
+                if self._verdicts and self.verdict is not last:
+                    return self.verdict  # revoked meanwhile, which the design knows nothing of
+                if isinstance(outcome, Candidate):
+                    policy, self._model = Policy(self._task, outcome.law, passed=True), model
+                    takeover.adopt(policy, outcome.claim, outcome.open_loop_is_safe)
+                elif takeover.policy.passed and outcome.cause not in NO_EVIDENCE:
+                    sequel = takeover.revoke(is_offset=outcome.cause == "equilibrium")
+                    reason = f"{verdict.reason} The learned policy is revoked. {sequel}"
+                    verdict = replace(verdict, reason=reason)
+                self._record(verdict)
             return verdict
 
+    def _record(self, verdict: Verdict) -> None:
+        self._verdicts.append(verdict)
+        if self._core.adaptive:
+            self.exploration = None
+
+    def _heed_supervisor(self) -> None:
+        if self._core.supervisor.finding:
+            with self._takeover.lock:
+                if found := self._takeover.heed_supervisor(self._core.samples):
+                    self._record(Verdict(False, *found, self._core.steps, self._core.samples))
+
     def merge(self, other: RLSPI) -> None:
-        """Add the statistics of another agent for the same task. Call `improve` to use them."""
+        """Add the data of another agent for the same task. Call `improve` to use it."""
         if not isinstance(other, RLSPI):
             raise TypeError(f"other must be an RLSPI, got {type(other).__name__}")
         if other is self:
             raise ValueError("An agent cannot merge with itself: its samples would count twice")
-        if other._task != self._task or other._layout.space.degree != self._layout.space.degree:
+        ours, theirs = (replace(a.task, state_names=None, action_names=None) for a in (self, other))
+        if ours != theirs or other._layout.space.degree != self._layout.space.degree:
             raise ValueError(
                 f"Both agents need the same task and max_degree, got {self._task} with degree "
                 f"{self._layout.space.degree} and {other._task} with {other._layout.space.degree}"
             )
-        theirs = other._statistics()
+        other._heed_supervisor()
+        added = other._statistics()
         with self._driven():
-            self._core.replace(**vars(self._statistics().plus(theirs, self._layout.where)))
+            self._core.replace(**vars(self._statistics().plus(added, self._layout.where)))
+            self._takeover.inherit_incident(other._takeover)
+            self._probes = self._probes if len(self._probes) else other._probes
+
+    def spawn(self, rng: Any = None) -> RLSPI:
+        """An agent with the same settings and policy but no data, to `merge` once it has some."""
+        with self._improving:
+            low, high = self._core.buffers()["safe_bounds"].reshape(2, -1)
+            worker = RLSPI(
+                *(self._task, rng),
+                initial_policy=self._initial if self._has_initial else None,
+                exploration=None if self._core.adaptive else self.exploration,
+                safe_bounds=(low, high),
+                **self._settings,
+            )
+            self._heed_supervisor()
+            for name, array in self._core.supervisor.buffers().items():
+                worker._core.supervisor.buffers()[name][:] = array
+            header, policies = self._takeover.state()
+        worker._takeover.resume(header | {"incident": None}, policies)
+        if worker._core.adaptive:
+            worker.exploration = None
+        return worker
+
+    def draw_seeds(self, count: int) -> list[int]:
+        """Seeds for `spawn` from this agent's own stream, so that one seed fixes a whole run."""
+        with self._driven():
+            drawn = self._core.reset_rng.integers(2**63, size=as_count(count, "count"))
+        return [int(seed) for seed in drawn]
 
     def _usual_exploration(self) -> float:
-        # Once there is a regulator, samples near its own actions are worth the most.
-        learned = self._policy is not self._initial
-        return 0.4 if learned and isinstance(self._policy.law, PolynomialLaw) else 0.8
+        policy = self._takeover.policy
+        is_regulator = policy is not self._initial and isinstance(policy.law, PolynomialLaw)
+        return REGULATOR_EXPLORATION if is_regulator else EXPLORATION
 
-    def _adopt(self, policy: Policy) -> None:
-        self._install(policy._kernel)
-        self._policy = policy
-        if self._core.adaptive:
-            self.exploration = None
+    @property
+    def _memory(self) -> float:
+        forgetting = self._settings["forgetting"]
+        return 1 / (1 - forgetting) if forgetting < 1 else np.inf
 
     def _statistics(self) -> Statistics:
-        return Statistics(**self._core.snapshot())
+        statistics = Statistics(**self._core.snapshot())
+        remembered = int(min(self._memory, len(statistics.rows)))
+        return replace(statistics, rows=statistics.rows[len(statistics.rows) - remembered :])
+
+    def _evidence(self, statistics: Statistics | None = None) -> Evidence:
+        """The same data gives the same model, so the latest one is kept."""
+        statistics, latest = statistics or self._statistics(), self._latest
+        seen = latest and (latest.statistics.steps, latest.statistics.samples)
+        if (
+            not latest
+            or latest.probes is not self._probes
+            or seen != (statistics.steps, statistics.samples)
+        ):
+            latest = self._latest = Evidence(self._task, self._layout, statistics, self._probes)
+        return latest
+
+    def _know_reward(self, function: Callable[[Array, Array], Any]) -> None:
+        scaling, n = self._task.scaling, self._task.n_states
+        size = len(scaling.centre)
+        z = scaling.box.mean(0) + spread(PROBES + PROBES_PER_TERM * len(monomials(size, 2)), size)
+        x, u = np.split(scaling.to_user(z), [n], 1)
+        with np.errstate(all="ignore"):  # it may be undefined where the plant never goes
+            rewards = as_floats(function(x.copy(), u.copy()), "the result of rewards").reshape(-1)
+        if len(rewards) == len(z):
+            self._probes = np.c_[z, rewards][np.abs(rewards) <= LARGEST]
 
     def _q(self, z: Array) -> Array:
         try:
-            prediction = fit(self._task, self._layout, self._statistics())
-            scaled = (z - self._task.scaling.centre) / self._task.scaling.half_width
-            return action_values(prediction, self._policy.law, scaled)
-        except DesignError as no:
-            raise LearningError(f"There is no estimate of Q. {no.reason}") from None
+            scaled = self._task.scaling.to_scaled(z)
+            return action_values(self._evidence(), self.policy.law, scaled)
+        except DesignError as error:
+            raise LearningError(f"There is no estimate of Q. {error.reason}") from None
 
     def _reschedule(self) -> None:
         every, steps = self._settings["improve_every"], self._core.steps
         if every == "auto":
             every = FIRST_IMPROVEMENT << max(0, (steps // FIRST_IMPROVEMENT).bit_length() - 1)
-            if (forgetting := self._settings["forgetting"]) < 1:
-                every = min(every, max(FIRST_IMPROVEMENT, round(0.5 / (1 - forgetting))))
+            every = round(min(every, max(FIRST_IMPROVEMENT, self._memory / 2)))
         self._core.due = NEVER if every is None else (steps // every + 1) * every
 
     def _on_schedule(self) -> None:
-        self._reschedule()
-        # At rest nothing is admitted, so there is nothing to improve on.
-        if not self._verdicts or self._core.samples != self.verdict.samples:
-            self.improve()
+        self._heed_supervisor()
+        if self._core.steps >= self._core.due:
+            self._reschedule()
+            # At rest nothing is admitted, so there is nothing to improve on.
+            if not self._verdicts or self._core.samples != self.verdict.samples:
+                self.improve()
 
     def _conclude(self) -> None:
         self._reschedule()
-        if not self.improve().passed and not self._policy.passed:
+        if not self.improve().passed and not self.policy.passed:
             raise LearningError(str(self.verdict))
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, Array], dict[str, Policy]]:
-        with self._improving:
-            header, arrays, policies = super()._state()
-            if self._policy is not self._initial:
-                policies["learned"] = self._policy
-            return header, arrays, policies
+    def to_state(self) -> tuple[dict[str, Any], dict[str, Array], dict[str, Policy]]:
+        with self._improving, self._takeover.lock:
+            self._heed_supervisor()
+            header, arrays, policies = super().to_state()
+            header["takeover"], roles = self._takeover.state()
+            arrays["probes"] = self._probes
+            if self._model is not None:
+                arrays |= {
+                    f"model/{name}": a for name, a in self._model.identified.arrays().items()
+                }
+            return header, arrays, policies | roles
 
     def _resume(
         self, header: dict[str, Any], arrays: dict[str, Array], policies: dict[str, Policy]
     ) -> None:
         super()._resume(header, arrays, policies)
-        if "learned" in policies:
-            self._adopt(policies["learned"])
+        self._takeover.resume(header["takeover"], policies)
+        self._takeover.incident(0, 0)  # a malformed one should fail now, not in a later run
+        self._probes = check_finite(
+            as_rows(arrays["probes"], self._probes.shape[1], "probes"), "probes"
+        )
+        if model := {name[6:]: a for name, a in arrays.items() if name.startswith("model/")}:
+            sizes = self._task.n_states, self._task.n_actions
+            self._model = self._as_model(Identified.from_arrays(model, *sizes))
+
+
+def _verdict(outcome: Candidate | DesignError, model: Model | None, data: Statistics) -> Verdict:
+    verdict = Verdict(False, "", outcome.reason, data.steps, data.samples, held=outcome.held)
+    facts, spikes = [], ""
+    if model is not None:
+        fit = None if model.fit is None else float(model.fit.min())
+        verdict = replace(verdict, degree=model.identified.system.degree, fit=fit)
+        facts, spikes = [f"held-out fit {fit:.1f}%"] if fit is not None else [], model.spike_note()
+        facts += model.findings()
+    found = f" ({'; '.join(facts)})" if facts else ""
+    if isinstance(outcome, DesignError):
+        context = f" This is on the identified model{found}." if found else ""
+        return replace(
+            verdict, cause=outcome.cause, reason=f"{outcome.reason}{context} {spikes}".rstrip()
+        )
+    assert model is not None
+    return replace(
+        verdict,
+        passed=True,
+        reason=f"On the identified model{found}, {outcome.reason} {spikes}".rstrip(),
+        cost=outcome.cost,
+        gain_margin=outcome.claim.margins[0],
+        delay_margin=outcome.claim.margins[1],
+        region=tuple(map(tuple, model.scaling.to_user(outcome.claim.region))),
+    )

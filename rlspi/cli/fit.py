@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +11,7 @@ import numpy as np
 
 from rlspi import RLSPI, Task
 from rlspi._validation import Array
+from rlspi.cli._logs import printing_omissions
 
 ABOUT = "Learn a controller from recordings, print the verdict and write a checkpoint."
 DETAILS = """\
@@ -59,7 +57,7 @@ def add_parser(commands: Any) -> None:
         add(f"--{name}", nargs="+", type=float, metavar=metavar, help=text, required=metavar == "X")
     add("--dt", type=float, help="the sample time in seconds (default: the time column's step)")
     add("--discount", type=float, default=1.0, help="default: 1")
-    add("--max-degree", type=int, help="of the prediction; 2 or 3 reads a long log fastest")
+    add("--max-degree", type=int, help="of the model; 2 or 3 reads a long log fastest")
     add("--save", metavar="FILE", default="fit.rlspi", help="the checkpoint (default: fit.rlspi)")
     parser.set_defaults(run=run)
 
@@ -72,12 +70,14 @@ def run(args: argparse.Namespace) -> int:
     unbounded = args.state_bounds is None or args.action_bounds is None
     found = survey(args.logs, args.states + args.actions, args.time, unbounded, args.encoding, n)
     box = _box(args, found.box, found.labels)
+    names = [f"column {name}" if name.isdigit() else name for name in found.names[: n + m]]
     task = Task(
         (box[0, :n], box[1, :n]),
         (box[0, n:], box[1, n:]),
         (args.set_point, args.steady_input),
         args.discount,
         found.step if args.dt is None else args.dt,
+        *(names[:n], names[n:]),
     )
     centre, weights = task.scaling.centre, task.scaling.half_width**-2
     weights[:n], weights[n:] = args.state_weights or weights[:n], args.action_weights or weights[n:]
@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
         return -cost
 
     agent = RLSPI(task, rng=0, max_degree=args.max_degree)
-    with _printing_omissions():
+    with printing_omissions():
         verdict = agent.fit(
             args.states,
             args.actions,
@@ -112,25 +112,6 @@ def run(args: argparse.Namespace) -> int:
     agent.save(args.save)
     print(f"Checkpoint: {args.save}")
     return 0
-
-
-@contextmanager
-def _printing_omissions() -> Iterator[None]:
-    """Print what was left out of the logs as plain lines, even if no policy passes."""
-    from rlspi.logs import LogWarning
-
-    with warnings.catch_warnings():
-        usual = warnings.showwarning
-
-        def show(message: Any, category: type[Warning], *more: Any, **named: Any) -> None:
-            if category is LogWarning:
-                print(message)
-            else:
-                usual(message, category, *more, **named)
-
-        warnings.simplefilter("always", LogWarning)
-        warnings.showwarning = show
-        yield
 
 
 def _check_options(args: argparse.Namespace, n: int, m: int) -> None:

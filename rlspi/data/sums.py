@@ -71,7 +71,8 @@ class Statistics:
 
     `visited` is an even selection of the states, `ended` holds the last state and reward of recent
     terminations, and `alive` is the lowest and highest state reached without one. Rewards are
-    measured from `reward_origin`, so that a large offset costs no precision.
+    measured from `reward_origin`, so that a large offset costs no precision. `rows` are those of the
+    store, each x, u, x', the reward and the number of its step.
     """
 
     steps: int
@@ -82,6 +83,7 @@ class Statistics:
     visited: Array
     ended: Array
     alive: Array
+    rows: Array
 
     def plus(self, other: Statistics, where: Indices) -> Statistics:
         """The statistics of both sets of samples."""
@@ -99,4 +101,5 @@ class Statistics:
             visited=np.concatenate([self.visited, other.visited]),
             ended=np.concatenate([self.ended, other.ended]),
             alive=np.array([alive[:, 0].min(0), alive[:, 1].max(0)]),
+            rows=np.concatenate([self.rows, other.rows]),
         )

@@ -1,8 +1,11 @@
-"""One improvement of RLSPI: from a copy of the statistics to a checked policy.
+"""One improvement of RLSPI: from a copy of its data to a verified policy.
 
-Everything here is in scaled units, in which each box has a half-width of 1, and in costs.
-Each module imports only from those before it:
+A `ControlProblem` is a model, a cost and limits. A designer turns it into a control law, and
+`verify` turns that into a `Candidate` or a `DesignError`. Everything is in scaled units and in
+costs. docs/architecture.md states the problem.
 
-    outcome > prediction > steady, riccati > regulation > search > check > regulator
-    > manifold > world > values, audit > > lookahead > propose
+| task | problem | designer |
+|---|---|---|
+| hold a steady state | `regulation` | `regulator`, from `lqr` by `search` |
+| swing up, or reach a goal | `reaching` | `lookahead`, by `values` |
 """

@@ -1,54 +1,115 @@
-"""The linear-quadratic regulator, by value iteration whose horizon doubles at each step.
-
-SciPy's solver would take longer than the rest of an improvement, and wake BLAS threads.
-"""
+"""Linear closed loops: the best gain on the measured states alone, and the margins of a gain."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from rlspi._riccati import Linear
 from rlspi._validation import Array
 
+# Doublings of the horizon in a Lyapunov sum, which ends when the loop has shrunk this far.
+DOUBLINGS, SHRUNK = 30, 1e-7
+# An unstable loop is discounted until it decays by this factor a step, for up to this many rounds.
+ANNEALED, ROUNDS = 0.98, 30
+# Steps in a round, halvings of a step, and the share of the cost that a step must gain.
+ITERATIONS, HALVINGS, TOLERANCE = 20, 12, 1e-3
+# Every state has at least this variance at the start, so that no mode is neglected.
+LEAST_VARIANCE = 1e-4
+# Radians a step at which the margins are looked for.
+FREQUENCIES = np.concatenate([np.geomspace(1e-5, 0.2, 70), np.linspace(0.22, np.pi, 58)])
 
-@dataclass(frozen=True)
-class Linear:
-    """u = -gain x, its cost x' value x, and the curvature of its Q in u."""
 
-    gain: Array
-    value: Array
-    curvature: Array
+def radius(closed: Array) -> float:
+    return float(np.abs(np.linalg.eigvals(closed)).max())
 
 
-def solve_riccati(a: Array, b: Array, cost: Array, start: float) -> Linear | None:
-    """For x' = a x + b u and the cost (x, u)' cost (x, u); None if the iteration has no limit.
+def lyapunov(loop: Array, source: Array) -> Array:
+    """The sum over t of loop^t source loop'^t, for a stable loop."""
+    for _ in range(DOUBLINGS):
+        source, loop = source + loop @ source @ loop.T, loop @ loop
+        if np.abs(loop).max() < SHRUNK:
+            break
+    return source
 
-    The iteration starts from the value `start` |x|^2. A positive start leads to the stabilising
-    solution even if the cost ignores an unstable mode, and copes with actions that cost nothing.
+
+def closed_loop(a: Array, b: Array, gain: Array) -> Array:
+    """`gain` acts on the first states."""
+    closed = a.copy()
+    closed[:, : gain.shape[1]] -= b @ gain
+    return closed
+
+
+def output_feedback(a: Array, b: Array, cost: Array, starts: Array, gain: Array) -> Linear | None:
+    """The locally best stabilising gain on the first states, from `gain`; None if none is found.
+
+    The cost is summed from the initial conditions `starts`. Anderson and Moore's iteration needs a
+    stable loop, so an unstable one is discounted, ever less.
     """
-    n, both = len(a), np.hstack([a, b])
-    eye, shifted = np.eye(n), cost + start * both.T @ both
-    try:
-        with np.errstate(all="raise", under="ignore"):
-            solved = np.linalg.solve(shifted[n:, n:], np.hstack([shifted[n:, :n], b.T]))
-            loop, reach = a - b @ solved[:, :n], b @ solved[:, n:]
-            value = shifted[:n, :n] - shifted[:n, n:] @ solved[:, :n] - start * eye
-            for _ in range(50):
-                moved = np.linalg.solve(eye + reach @ value, np.hstack([loop, reach]))
-                change = loop.T @ value @ moved[:, :n]
-                value, reach = value + change, reach + loop @ moved[:, n:] @ loop.T
-                loop = loop @ moved[:, :n]
-                if np.abs(loop).max() < 1e-7:
+    spread = starts.T @ starts / len(starts)
+    spread += LEAST_VARIANCE * spread.diagonal().max() * np.eye(len(a))
+    for _ in range(ROUNDS):
+        before = radius(closed_loop(a, b, gain))
+        root = 1.0 if before < 1 else ANNEALED / before
+        best = _descend(root * a, root * b, cost, spread, gain)
+        if before < 1:
+            return best
+        gain = best.gain
+        if radius(closed_loop(a, b, gain)) > max(1.0, before * (1 - TOLERANCE)):
+            break
+    return None
+
+
+def _descend(a: Array, b: Array, cost: Array, spread: Array, gain: Array) -> Linear:
+    n, p, both = len(a), gain.shape[1], np.hstack([a, b])
+
+    def evaluate(tried: Array) -> Array:
+        follow = np.vstack([np.eye(n), -tried @ np.eye(p, n)])
+        return lyapunov((both @ follow).T, follow.T @ cost @ follow)
+
+    value = evaluate(gain)
+    for _ in range(ITERATIONS):
+        q, visits = cost + both.T @ value @ both, lyapunov(closed_loop(a, b, gain), spread)
+        wanted = np.linalg.lstsq(q[n:, n:], q[n:, :n] @ visits[:, :p])[0]
+        step, before = np.linalg.solve(visits[:p, :p], wanted.T).T - gain, np.vdot(value, spread)
+        for _ in range(HALVINGS):
+            if radius(closed_loop(a, b, gain + step)) < 1:
+                tried = evaluate(gain + step)
+                if np.vdot(tried, spread) < before:
+                    gain, value = gain + step, tried
                     break
-            else:
-                return None
-            value = (value + value.T) / 2 + start * eye
-            q = cost + both.T @ value @ both
-            np.linalg.cholesky(q[n:, n:])
-            gain = np.asarray(np.linalg.solve(q[n:, n:], q[n:, :n]), np.float64)
-    except (np.linalg.LinAlgError, FloatingPointError):
-        return None
-    residual = q[:n, :n] - q[:n, n:] @ gain - value
-    exact = np.abs(residual).max() <= 1e-5 * (np.abs(value).max() + start)
-    return Linear(gain, value, q[n:, n:]) if exact and np.abs(gain).max() < 1e7 else None
+            step /= 2
+        if np.vdot(value, spread) > before - TOLERANCE * abs(before):
+            break
+    return Linear(gain, value, (cost + both.T @ value @ both)[n:, n:])
+
+
+def margins(a: Array, b: Array, gain: Array) -> tuple[float, float]:
+    """The gain margin, up or down, and the delay margin in steps, of a stable loop.
+
+    Each is the least over the actions, with the others' loops closed. With T the complementary
+    sensitivity, a factor g destabilises where T = 1 / (1 - g), and a delay where T's real part is
+    a half.
+    """
+    closed, frequencies = closed_loop(a, b, gain), np.r_[0, FREQUENCIES]
+    # A lightly damped mode is too narrow for the grid, so its own frequency is added.
+    frequencies = np.union1d(frequencies, np.abs(np.angle(np.linalg.eigvals(closed))))
+    shifts = np.exp(1j * frequencies)[:, None, None] * np.eye(len(a)) - closed
+    response = np.linalg.solve(shifts, b[None].astype(complex))[:, : gain.shape[1]]
+    loops = np.einsum("ji,fij->jf", gain, response)
+    factors, delays = [np.inf], [np.inf]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for loop in loops:
+            real = np.r_[_crossings(loop.imag[1:-1], loop.real[1:-1]), loop.real[[0, -1]]]
+            factor = 1 - 1 / real
+            factors += [*np.maximum(factor, 1 / factor)[factor > 0]]
+            phase = np.pi - 2 * np.arctan(-2 * _crossings(loop.real - 0.5, loop.imag))
+            delays += [*phase / _crossings(loop.real - 0.5, frequencies)]
+    return float(min(factors)), float(min(delays))
+
+
+def _crossings(signal: Array, values: Array) -> Array:
+    """`values` where `signal` changes sign, by interpolation."""
+    at = np.flatnonzero(signal[:-1] * signal[1:] < 0)
+    share = signal[at] / (signal[at] - signal[at + 1])
+    found: Array = values[at] + share * (values[at + 1] - values[at])
+    return found

@@ -18,7 +18,7 @@ class Manifold:
     """Each tie gives one monomial of degree 1 or 2, its lead, in terms of earlier ones.
 
     Attributes:
-        ties: Each equation followed by its gradient, as `Model.run` takes them.
+        ties: Each equation followed by its gradient, as a `Rollout` takes them.
         free: Which states are in no equation.
     """
 

@@ -1,81 +1,119 @@
-"""The steady state to regulate to: declared, or the cheapest that the prediction can hold."""
+"""The steady state to regulate to: declared, or the cheapest that the model can hold."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from rlspi._ext.poly import Polynomials
 from rlspi._points import spread
 from rlspi._validation import Array
 from rlspi.design.outcome import DesignError, show
-from rlspi.model.regression import Prediction
+from rlspi.design.problem import ControlProblem
+from rlspi.model.terms import Terms
 
 # Two steady states this close, in half-widths, count as the same.
 TOLERANCE = 0.03
+# Curvature is measured over this many half-widths. Across a kink, slopes are too.
+SMOOTH_STEP, KINK_STEP = 1e-3, 0.03
+# The search starts from the middle and this many more points, over this share of the bounds.
+STARTS, SHARE = 8, 0.6
+# Newton's method: its most steps, its longest and shortest, and how far out it may look.
+ITERATIONS, LONGEST_STEP, SHORTEST_STEP, FURTHEST = 40, 0.5, 1e-7, 3.0
+# The bounds are penalties of this stiffness, on the states and on the actions.
+STIFFNESS = 1e5, 1e8
+# The least curvature of the cost, and the weight of the distance from the middle, which breaks ties.
+LEAST_CURVATURE, TIE = 1e-3, 1e-6
+# A state is steady if it moves by under this share of its row's largest slope.
+STEADY = 1e-4
+ROUNDING = 1e-12
 
 
-def locate(prediction: Prediction) -> Array:
-    """The point (x, u) to hold."""
-    task, box = prediction.task, prediction.box
-    n = task.n_states
+class Derivatives:
+    """Of the rows of `weights`: their values, their Jacobian and the last one's Hessian."""
+
+    def __init__(self, terms: Terms, weights: Array) -> None:
+        self.values, self._jacobian = terms.kernel(weights), terms.jacobian(weights)
+        self._has_kinks, self._shape = len(terms.ramps) > 0, (len(weights), terms.variables)
+        self._step = KINK_STEP if self._has_kinks else SMOOTH_STEP
+
+    def __call__(self, points: Array) -> tuple[Array, Array, Array]:
+        rows, size = self._shape
+        steps = self._step * np.eye(size)
+        around = points[:, None] + np.vstack([steps, -steps, 0 * steps[:1]])
+        slopes = self._jacobian(around.reshape(-1, size)).reshape(len(points), -1, rows, size)
+        above, below, jacobian = slopes[:, :size], slopes[:, size:-1], slopes[:, -1]
+        if self._has_kinks:
+            jacobian = np.diagonal(above + below, 0, 1, 3) / 2
+        hessian = (above - below)[:, :, -1] / (2 * self._step)
+        return self.values(points), jacobian, (hessian + hessian.mT) / 2
+
+
+def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) -> Array:
+    """The point (x, u) to hold, for the dynamics and the cost that `weights` give."""
+    task, n, p, measured = problem.task, problem.n, problem.p, problem.measured
+    box, size = problem.box.copy(), problem.n + problem.m
     if task.equilibrium is not None and task.equilibrium[1] is not None:
-        return np.zeros(box.shape[1])
-    starts = box.mean(0) + 0.6 * np.vstack([np.zeros(box.shape[1]), spread(8, box.shape[1])])
+        point = np.zeros(size)
+        point[: problem.model.system.order] = problem.model.usual_state(point[:p])
+        return problem.system.at_rest(point, np.arange(p, problem.model.system.order))
+    offsets = np.vstack([np.zeros(size), spread(STARTS, len(measured)) @ np.eye(size)[measured]])
+    middle = box.mean(0)
+    starts = middle + SHARE * offsets
+    box[:, p:n] = [[-np.inf], [np.inf]]
     if task.equilibrium is not None:
-        box[:, :n] = starts[:, :n] = 0
-    points, merits = _descend(prediction, starts, box)
-    best = points[np.argmin(merits + 1e-6 * np.square(points - box.mean(0)).sum(1))]
+        box[:, :p] = starts[:, :p] = 0
+    points, merits = _descend(problem, terms, weights, starts, box)
+    best = points[np.argmin(merits + TIE * np.square(points - middle).sum(1))]
     if not np.isfinite(merits).any():
         raise DesignError(
             "equilibrium",
-            "The fitted plant has no steady state within the bounds, so there is no equilibrium "
-            "to hold. Check the bounds, or gather data nearer to one.",
+            "The identified model has no steady state within the bounds, so there is no "
+            "equilibrium to hold. Check the bounds, or gather data nearer to one.",
         )
     if np.abs(best - best.clip(*box)).max() > TOLERANCE:
-        where = task.scaling.centre + task.scaling.half_width * best
+        where = task.scaling.to_user(best[measured])
         goal = "the set point" if task.equilibrium else "any equilibrium within the bounds"
+        worst = task.describe(int(np.abs(best - best.clip(*box))[measured].argmax()))
         reason = (
-            f"The fitted plant cannot hold {goal}: its nearest steady state "
-            f"is x = {show(where[:n])}, u = {show(where[n:])}. "
+            f"The identified model cannot hold {goal}: its nearest steady state is "
+            f"x = {show(where[:p])}, u = {show(where[p:])}, with {worst} furthest off. "
         )
-        gaps = np.abs(prediction.statistics.visited)
+        gaps = np.abs(problem.evidence.statistics.visited)
         if task.equilibrium and gaps.max(1).min() > TOLERANCE:
-            nearest = show(gaps[np.argmin(gaps.max(1))] * task.scaling.half_width[:n])
+            nearest = show(gaps[np.argmin(gaps.max(1))] * task.scaling.half_width[:p])
             reason += f"The data never comes nearer to the set point than {nearest}. "
         raise DesignError(
             "equilibrium",
-            f"{reason}Gather data that rests near it, and add to the state any lag or delay that "
-            "it lacks. If the plant truly cannot hold it, move it or widen action_bounds.",
+            f"{reason}Gather data that rests near it. If the plant truly cannot hold it, move it "
+            "or widen action_bounds.",
         )
-    point: Array = best.clip(*box)
+    point = best.clip(*box)
     return point
 
 
-def _descend(prediction: Prediction, points: Array, box: Array) -> tuple[Array, Array]:
+def _descend(
+    problem: ControlProblem, terms: Terms, weights: Array, points: Array, box: Array
+) -> tuple[Array, Array]:
     """Newton steps from each point towards a steady state of least cost, and what each is worth.
 
     The box is a stiff penalty, so that a set point out of reach gives the nearest steady state.
     """
-    space, weights, discount = prediction.space, prediction.weights, prediction.task.discount
-    n, d = prediction.task.n_states, space.variables
-    slopes = space.gradient(weights)
-    rows = [weights, slopes.reshape(-1, space.size), space.gradient(slopes[n]).reshape(d * d, -1)]
-    evaluate = Polynomials.of(space.exponents, np.concatenate(rows))
-    stiffness = np.where(np.arange(d) < n, 1e5, 1e8)
-    for _ in range(40):
-        values, slope, bend = np.split(evaluate(points), [n + 1, (n + 1) * (d + 1)], 1)
-        slope, excess = slope.reshape(-1, n + 1, d), points - points.clip(*box)
-        pressed = stiffness * ((points < box[0] + 1e-12) | (points > box[1] - 1e-12))
-        bend = convex(bend.reshape(-1, d, d), 1e-3) + pressed[..., None] * np.eye(d)
-        gradient = slope[:, n] + stiffness * excess
-        step = newton_step(bend, gradient, slope[:, :n], values[:, :n], discount)
-        size = np.abs(step).max(1, keepdims=True)
-        points = (points + step / np.maximum(1, size / 0.5)).clip(box[0] - 3, box[1] + 3)
-        if size.max() < 1e-7:
+    n, size, derivatives = problem.n, points.shape[1], Derivatives(terms, weights)
+    stiffness = np.where(np.arange(size) < n, *STIFFNESS)
+    for _ in range(ITERATIONS):
+        values, jacobian, hessian = derivatives(points)
+        pressed = stiffness * ((points < box[0] + ROUNDING) | (points > box[1] - ROUNDING))
+        hessian = convex(hessian, LEAST_CURVATURE) + pressed[..., None] * np.eye(size)
+        gradient = jacobian[:, n] + stiffness * (points - points.clip(*box))
+        step = newton_step(hessian, gradient, jacobian[:, :n], values[:, :n], problem.discount)
+        length = np.abs(step).max(1, keepdims=True)
+        points = points + step / np.maximum(1, length / LONGEST_STEP)
+        points = points.clip(problem.box[0] - FURTHEST, problem.box[1] + FURTHEST)
+        if length.max() < SHORTEST_STEP:
             break
-    values, excess = evaluate(points)[:, : n + 1], points - points.clip(*box)
-    steady = np.abs(values[:, :n]) <= 1e-4 * np.abs(weights[:n, 1 : 1 + d]).max(1) + 1e-9
-    return points, np.where(steady.all(1), values[:, n] + excess**2 @ stiffness / 2, np.inf)
+    values, excess = derivatives.values(points), points - points.clip(*box)
+    slack = STEADY * np.abs(weights[:n, 1 : 1 + size]).max(1)
+    steady = (np.abs(values[:, :n]) <= slack + ROUNDING).all(1)
+    return points, np.where(steady, values[:, n] + excess**2 @ stiffness / 2, np.inf)
 
 
 def convex(hessian: Array, floor: float) -> Array:
@@ -85,18 +123,21 @@ def convex(hessian: Array, floor: float) -> Array:
     return result
 
 
-def costate_map(slope: Array, discount: float) -> Array:
+def costate_map(jacobian: Array, discount: float) -> Array:
     """C, such that a steady state is optimal if the cost's gradient plus C' costate is 0."""
-    result: Array = discount * slope - (1 - discount) * np.eye(*slope.shape[-2:])
+    result: Array = discount * jacobian - (1 - discount) * np.eye(*jacobian.shape[-2:])
     return result
 
 
-def newton_step(bend: Array, gradient: Array, slope: Array, drift: Array, discount: float) -> Array:
+def newton_step(
+    hessian: Array, gradient: Array, jacobian: Array, drift: Array, discount: float
+) -> Array:
     """The step to the optimal steady state of a quadratic cost and a linear drift."""
-    n, d = slope.shape[-2:]
-    system = np.zeros((*slope.shape[:-2], d + n, d + n))
-    system[..., :d, :d], system[..., d:, :d] = bend, slope
-    system[..., :d, d:], system[..., d:, d:] = costate_map(slope, discount).mT, -1e-16 * np.eye(n)
+    n, d = jacobian.shape[-2:]
+    system = np.zeros((*jacobian.shape[:-2], d + n, d + n))
+    system[..., :d, :d], system[..., d:, :d] = hessian, jacobian
+    system[..., :d, d:] = costate_map(jacobian, discount).mT
+    system[..., d:, d:] = -np.finfo(float).eps / 2 * np.eye(n)
     right = np.concatenate([gradient, drift], -1)[..., None]
     step: Array = -np.linalg.solve(system, right)[..., :d, 0]
     return step

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 from rlspi._validation import Array
 from rlspi.design import lookahead, regulator
+from rlspi.design.evidence import Evidence
 from rlspi.design.outcome import Candidate, DesignError
-from rlspi.design.world import World
-from rlspi.model.regression import Prediction
-from rlspi.policy.laws import GREEDY_STATES, ControlLaw, LookaheadLaw
+from rlspi.design.reaching import Reaching
+from rlspi.design.regulation import Regulation
+from rlspi.design.verify import Incident, verify
+from rlspi.policy.laws import LOOKAHEAD_STATES, ControlLaw, LookaheadLaw
 
 
-def choose(
-    prediction: Prediction, incumbent: ControlLaw | None, initial: ControlLaw | None
+def propose(
+    evidence: Evidence,
+    warm_start: ControlLaw | None,
+    initial: ControlLaw | None,
+    incident: Incident | None,
 ) -> Candidate:
-    """The best policy that passes the check. `incumbent` has passed before, and `initial` not."""
-    if _must_be_global(prediction):
-        return lookahead.propose(World(prediction), incumbent, initial)
-    if prediction.states_are_tied():
+    """The best policy that passes. `warm_start` was learned before, and `initial` is the user's."""
+
+    def global_policy() -> Candidate:
+        problem = Reaching(evidence, evidence.model(smooth=True))
+        return lookahead.propose(
+            problem, warm_start, lambda law: verify(problem, law, initial, incident)
+        )
+
+    if _must_be_global(evidence):
+        return global_policy()
+    if evidence.states_are_tied:
         raise DesignError(
             "tied",
             "The states depend on one another in the data, as a cosine and its sine do, so they "
@@ -24,37 +36,36 @@ def choose(
             "policy. Or remove the dependent states, or excite them apart.",
         )
     try:
-        local = None if isinstance(incumbent, LookaheadLaw) else incumbent
-        return regulator.propose(prediction, local, initial)
+        problem = Regulation(evidence)
+        return verify(problem, regulator.design(problem, warm_start), initial, incident)
     except DesignError as first:
         # A discount that prefers drifting away does so for a global policy too.
-        if not _may_be_global(prediction) or first.cause == "discount":
+        if not _may_be_global(evidence) or first.cause == "discount":
             raise
         try:
-            return lookahead.propose(World(prediction), incumbent, initial)
+            return global_policy()
         except DesignError as second:
             raise (second if second.cause == "reward" else first) from None
 
 
-def action_values(prediction: Prediction, form: ControlLaw, z: Array) -> Array:
-    """Q of a policy at the scaled rows (x, u)."""
-    if (isinstance(form, LookaheadLaw) and prediction.task.discount < 1) or _must_be_global(
-        prediction
-    ):
-        return lookahead.action_values(World(prediction), form, z)
-    return regulator.action_values(prediction, form, z)
+def action_values(evidence: Evidence, law: ControlLaw, z: Array) -> Array:
+    """Q of a law at the scaled rows (x, u)."""
+    task = evidence.task
+    if (isinstance(law, LookaheadLaw) and task.discount < 1) or _must_be_global(evidence):
+        return Reaching(evidence, evidence.model(smooth=True)).action_values(law, z)
+    return Regulation(evidence, task.scaling.to_scaled(law.centre)).action_values(law, z)
 
 
-def _may_be_global(prediction: Prediction) -> bool:
-    return prediction.task.discount < 1 and prediction.task.equilibrium is None
+def _may_be_global(evidence: Evidence) -> bool:
+    return evidence.task.discount < 1 and evidence.task.equilibrium is None
 
 
-def _must_be_global(prediction: Prediction) -> bool:
+def _must_be_global(evidence: Evidence) -> bool:
     """Whether the task is discounted, and is plainly not one of holding a steady state."""
-    if prediction.task.discount < 1 and prediction.states_are_tied():
+    if evidence.task.discount < 1 and evidence.states_are_tied:
         return True
-    if not _may_be_global(prediction):
+    if not _may_be_global(evidence):
         return False
-    world = World(prediction)
-    noisily_tied = world.n <= GREEDY_STATES and not world.manifold.free.all()
-    return noisily_tied or world.ignores_state() or bool(world.goals.any())
+    problem = Reaching(evidence, evidence.regression)
+    noisily_tied = problem.p <= LOOKAHEAD_STATES and not problem.manifold.free.all()
+    return noisily_tied or problem.ignores_state() or bool(problem.goals.any())

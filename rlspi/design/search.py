@@ -1,4 +1,4 @@
-"""Policy iteration on the prediction: evaluate along closed loops, improve by least squares.
+"""Policy iteration on the model: evaluate along closed loops, improve by least squares.
 
 With H the curvature of Q in u, the greedy action at a training state is u - H^-1 dQ/du, and
 fitting the policy to those actions is one least-squares solve. Its matrix is kept between
@@ -9,29 +9,46 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from rlspi import _monomials
+from rlspi._ext.adjoint import Adjoint
+from rlspi._ext.law import PolynomialKernel
 from rlspi._ext.poly import Polynomials
-from rlspi._ext.rollout import LOST, Evaluation
 from rlspi._validation import Array
-from rlspi.design.problem import Regulation
+from rlspi.design.regulation import Regulation
+from rlspi.model.terms import monomials
 from rlspi.policy.laws import PolynomialLaw
 
 # The policy has the highest degree up to this one, and up to this many features.
 TOP_DEGREE, BUDGET = 7, 130
 CUBIC_BUDGET = 500
-# The policy is a polynomial within this share of the state box, and a straight line beyond.
-INNER = 1.1
-# Runs end within this many half-widths of the equilibrium.
-RADIUS = 0.06
-# A ridge of this share of each feature's sum of squares tames the policy where runs seldom go.
-RIDGE = 1e-4
-ITERATIONS = 60
-# The search ends when an iteration gains less than this share of the cost.
-TOLERANCE = 1e-4
+# The initial conditions cover this share of the region. The policy is a polynomial within this
+# share of it, and a straight line beyond, where a polynomial could push the wrong way.
+COVER, INNER = 0.95, 1.1
+# They come in blocks of this many.
+BLOCK = 32
+# Runs end within this share of the region from the equilibrium. They may go this many times
+# further than `verify` lets them, so that those which go too far still show the way back.
+RADIUS, LENIENCE = 0.06, 1.2
+# Costs count by their ratio, down to this share of the usual one. A run that diverges counts as
+# this many e-folds of that.
+LEAST_COST, DIVERGED = 0.1, 12.0
+# The least-squares step is formed on this many states for each feature, and this many more.
+STATES_PER_FEATURE, MORE_STATES = 16, 256
+# A ridge of this share of each feature's sum of squares tames the policy where runs seldom go, and
+# this share of all of theirs keeps it regular.
+RIDGE, LEAST_RIDGE = 1e-4, 1e-9
+ITERATIONS, MEMORY = 60, 20
+# A descent ends when an iteration gains less than this share of the cost. If it gained this much
+# in all, the states visited have changed, and another begins, up to this many.
+TOLERANCE, RESTART, DESCENTS = 1e-4, 0.2, 4
+# A step may promise this gain at most, must keep this share of its promise, and is otherwise cut to
+# between these shares. None is tried that promises under this share of the tolerance.
+LONGEST_STEP, KEPT_PROMISE, CUTS, LEAST_PROMISE = 0.5, 1e-3, (0.1, 0.5), 0.1
 
 
 @lru_cache
@@ -45,63 +62,85 @@ class Search:
     """A policy is its weights, with one row for each action and no constant term."""
 
     def __init__(self, problem: Regulation) -> None:
-        self.problem, self.space = problem, policy_space(problem.n)
-        n, m, space = problem.n, problem.m, self.space
-        self.starts = problem.starts(32 * max(2, -(-space.size * min(n, 2) // 32)), 0.95)
-        value = problem.linear.value
-        self.unit = 0.1 * max(np.abs(value.diagonal()).sum() / 3, problem.typical)
+        self.problem, self.space = problem, policy_space(problem.p)
+        p, m, space = problem.p, problem.m, self.space
+        self.starts = problem.starts(BLOCK * max(2, -(-space.size * min(p, 2) // BLOCK)), COVER)
+        # The mean square of a state that is spread evenly over its bounds is a third.
+        usual = max(np.abs(problem.linear.value.diagonal()[:p]).sum() / 3, problem.typical)
+        self.unit, self.radius = LEAST_COST * usual * problem.size**2, RADIUS * problem.size
         self.lower = int((space.degrees < space.degree).sum())
+        region = problem.region
+        self.inner = region.mean(0) + INNER * (region - region.mean(0)) - problem.point[:p]
 
-        slopes = problem.space.gradient(problem.weights).reshape(-1, problem.space.size)
-        self.evaluation = Evaluation(
-            problem.kernel, value, problem.discount, *1.2 * problem.trusted
-        )
-        self.evaluation.prepare(
-            Polynomials.of(problem.space.exponents, slopes),
-            self.form(self.linear(np.zeros((m, n)))).kernel(problem.box[:, n:], keep_zeros=True),
-            Polynomials.of(space.exponents[: self.lower], np.ones((m * n, self.lower))),
-            *(self.starts, problem.horizon, RADIUS, self.unit),
+        limits = problem.point + LENIENCE * (problem.limits - problem.point)
+        limits[:, : problem.n][problem.terminal_sides] = problem.limits[:, : problem.n][
+            problem.terminal_sides
+        ]
+        self.rollout = problem.rollout_within(limits)
+        self.adjoint = Adjoint(
+            self.rollout,
+            problem.terms.jacobian(problem.weights),
+            self._kernel(self.linear(np.zeros((m, p))), keep_zeros=True),
+            Polynomials.of(space.exponents[: self.lower], np.ones((m * p, self.lower))),
+            *(self.starts, problem.horizon, self.radius, self.unit, DIVERGED),
         )
 
     def linear(self, gain: Array) -> Array:
         weights = np.zeros((self.problem.m, self.space.size - 1))
-        weights[:, : self.problem.n] = -gain
+        weights[:, : self.problem.p] = -gain
         return weights
 
-    def form(self, weights: Array) -> PolynomialLaw:
-        """The policy in scaled units."""
-        box = self.problem.box[:, : self.problem.n]
-        inner = box.mean(0) + INNER * (box - box.mean(0))
-        size = self.problem.space.variables
+    def law(self, weights: Array) -> PolynomialLaw:
+        unit = self.problem.task.scaling.half_width
         return PolynomialLaw(
-            np.zeros(size), np.ones(size), self.space.exponents[1:], weights, inner
+            self.problem.centre, unit, self.space.exponents[1:], weights, self.inner
         )
+
+    def _kernel(self, weights: Array, keep_zeros: bool = False) -> PolynomialKernel:
+        """In scaled units."""
+        point, bounds = (
+            self.problem.point[self.problem.measured],
+            self.problem.box[:, self.problem.n :],
+        )
+        law = replace(self.law(weights), centre=point, scale=np.ones(len(point)))
+        return law.kernel(bounds, keep_zeros)
 
     def evaluate(self, weights: Array, keep: int = 0) -> tuple[float, Array, Array]:
         full = np.zeros((len(weights), self.space.size))
         full[:, 1:] = weights
-        return self.evaluation(weights, self.space.gradient(full)[..., : self.lower], keep)
+        return self.adjoint(weights, self.space.gradient(full)[..., : self.lower], keep)
 
     def objective(self, weights: Array) -> tuple[float, int]:
-        """The objective alone, and how many starts are lost."""
-        law = self.form(weights).kernel(self.problem.box[:, self.problem.n :])
-        costs, _ = self.evaluation.run(law, self.starts, self.problem.horizon, RADIUS)
-        return float(np.minimum(np.arcsinh(costs / self.unit), LOST).mean()), int(
+        """The objective alone, and how many runs diverge."""
+        costs = self.rollout.run(
+            self._kernel(weights), self.starts, self.problem.horizon, self.radius
+        )[0]
+        return float(np.minimum(np.arcsinh(costs / self.unit), DIVERGED).mean()), int(
             np.isinf(costs).sum()
         )
 
     def refine(self, weights: Array) -> Array:
-        value, gradient, points = self.evaluate(weights, keep=16 * self.space.size + 256)
-        if not points[:, -1].any():
-            return weights
-        features = Polynomials.features(self.space.exponents[1:])(
-            points[:, :-1].clip(*self.form(weights).inner)
-        )
-        features *= np.sqrt(points[:, -1:])
+        for _ in range(DESCENTS):
+            kept = STATES_PER_FEATURE * self.space.size + MORE_STATES
+            value, gradient, points = self.evaluate(weights, kept)
+            if not points[:, -1].any():
+                break
+            weights, reached = _descend(
+                self.evaluate, self._solver(points), weights, value, gradient
+            )
+            if value - reached < RESTART:
+                break
+        return weights
+
+    def _solver(self, points: Array) -> Callable[[Array], Array]:
+        """The least-squares step for a gradient, on these weighted states."""
+        states = (points[:, :-1] - self.problem.point[: self.problem.p]).clip(*self.inner)
+        features = monomials(self.problem.p, self.space.degree).features(states)[:, 1:]
+        features = features * np.sqrt(points[:, -1:])
         gram = features.T @ features
-        gram += RIDGE * np.diag(gram.diagonal() + 1e-9 * gram.trace())
+        gram += RIDGE * np.diag(gram.diagonal() + LEAST_RIDGE * gram.trace())
         left, right = np.linalg.inv(2 * self.problem.linear.curvature), np.linalg.inv(gram)
-        return _descend(self.evaluate, lambda g: left @ g @ right, weights, value, gradient)
+        return lambda gradient: left @ gradient @ right
 
 
 def _descend(
@@ -110,13 +149,13 @@ def _descend(
     weights: Array,
     value: float,
     gradient: Array,
-) -> Array:
-    """L-BFGS from the approximate inverse Hessian `solve`.
+) -> tuple[Array, float]:
+    """L-BFGS from the approximate inverse Hessian `solve`: the weights, and their objective.
 
-    The objective jumps where a start is lost or won, so each step is only backed off until it
+    The objective jumps where a run starts or stops diverging, so each step is only backed off until it
     gains; SciPy's line search gives up there.
     """
-    memory: deque[tuple[Array, Array, float]] = deque(maxlen=20)
+    memory: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)
     scale, slow = 1.0, 0
     for _ in range(ITERATIONS):
         direction, shares = gradient, []
@@ -127,16 +166,18 @@ def _descend(
         for step, change, product in memory:
             direction += (shares.pop() - np.vdot(change, direction) / product) * step
         promised = float(np.vdot(gradient, direction))
-        if not promised > 0.1 * TOLERANCE:
+        if not promised > LEAST_PROMISE * TOLERANCE:
             break
-        size = min(1.0, 0.5 / promised)
+        size = min(1.0, LONGEST_STEP / promised)
         while True:
             tried, slope, _ = evaluate(weights - size * direction)
-            if tried < value - 1e-3 * size * promised:
+            if tried < value - KEPT_PROMISE * size * promised:
                 break
-            size *= max(0.1, min(0.5, size * promised / (2 * (tried - value + size * promised))))
-            if not size * promised > 0.1 * TOLERANCE:
-                return weights
+            size *= max(
+                CUTS[0], min(CUTS[1], size * promised / (2 * (tried - value + size * promised)))
+            )
+            if not size * promised > LEAST_PROMISE * TOLERANCE:
+                return weights, value
         step, change = -size * direction, slope - gradient
         if (product := float(np.vdot(step, change))) > 0:
             memory.append((step, change, product))
@@ -145,4 +186,4 @@ def _descend(
         weights, value, gradient = weights + step, tried, slope
         if slow == 2:
             break
-    return weights
+    return weights, value

@@ -1,134 +1,109 @@
-"""The closed-loop check: run a policy on the prediction, from starts that it was not fitted on."""
+"""The one way by which a law passes: closed loops on the best model of the data.
+
+From initial conditions that it was not fitted on, it must do its task, be worth having in place of
+no control and of the user's controller, do the same on the model's ensemble, and answer for any
+policy that has failed on the real plant.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rlspi._ext.law import Law
-from rlspi._ext.poly import Polynomials
-from rlspi._ext.rollout import Rescaled, Rollouts
 from rlspi._validation import Array
-from rlspi.design.outcome import DesignError, show
-from rlspi.design.problem import Regulation
+from rlspi.design.outcome import Candidate, DesignError
+from rlspi.design.problem import ControlProblem
 from rlspi.policy.laws import ControlLaw
 
-# The starts cover this share of the state box. All must settle: from one that is lost, nothing
-# shows that the policy does better than no control.
-COVER = 0.7
-RADIUS = 0.02
-# Other predictions that the data allows, at this many standard errors.
-DRAWS, ERRORS = 6, 2.0
-# How far off, in half-widths, they may leave the state when the steady input is not declared.
-STEADY = 0.05
+# Two laws are alike if their actions differ by less than this share of their spread.
+ALIKE = 0.2
+# A failure is replayed for this many steps, and laws are compared at this many visited states.
+REPLAY, COMPARED = 1000, 256
 
 
 @dataclass(frozen=True)
-class Score:
-    """`costs` is infinite for the starts that did not settle."""
+class Incident:
+    """A learned law was revoked for what it really did.
 
-    costs: Array
-    stable: bool
+    Attributes:
+        start: The scaled state from which its trial failed, or None if it did not settle.
+        is_proven: Whether chance, or a hopeless initial condition, is ruled out.
+    """
 
-    @property
-    def held(self) -> float:
-        return float(np.isfinite(self.costs).mean()) if self.stable else 0.0
-
-    @property
-    def cost(self) -> float:
-        return float(self.costs[np.isfinite(self.costs)].mean()) if self.held else np.inf
+    law: ControlLaw
+    cause: str
+    account: str
+    start: Array | None
+    is_proven: bool
 
 
-class Check:
-    def __init__(self, problem: Regulation, cover: float = COVER) -> None:
-        self.problem = problem
-        self.starts = problem.starts(64 if problem.n < 3 else 128, cover, skip=10_000)
-
-    def law(self, form: ControlLaw) -> Law:
-        return Rescaled(form.kernel_for(self.problem.task), self.problem.centre, self.problem.scale)
-
-    def run(
-        self,
-        form: ControlLaw,
-        starts: Array,
-        horizon: int,
-        weights: Array | None = None,
-        radius: float = RADIUS,
-    ) -> tuple[Array, Array]:
-        problem = self.problem
-        kernel = (
-            problem.kernel if weights is None else Polynomials.of(problem.space.exponents, weights)
+def verify(
+    problem: ControlProblem,
+    law: ControlLaw,
+    initial: ControlLaw | None = None,
+    incident: Incident | None = None,
+) -> Candidate:
+    trial = problem.trial(law)
+    if trial.held < problem.required:
+        raise problem.failure(trial)
+    open_loop = problem.baseline(problem.no_control)
+    baselines = {"no control": open_loop}
+    if initial is not None:
+        baselines["initial_policy"] = problem.baseline(initial)
+    for name, baseline in baselines.items():
+        if not problem.prefers(trial, baseline):
+            raise DesignError(
+                "no_gain",
+                f"The best policy found does no better than {name} on the identified model. More "
+                "data may help; otherwise keep to that.",
+                trial.held,
+            )
+    if not all(member.bears_out(law, trial, open_loop) for member in problem.ensemble()):
+        raise DesignError(
+            "uncertain",
+            "The data is too scarce or too noisy to be sure of any policy: the best one fails on "
+            "other models that fit the data as well. Gather more, with stronger excitation and "
+            "across the bounds, or narrow state_bounds.",
+            trial.held,
         )
-        rollouts = Rollouts(kernel, problem.linear.value, problem.discount, *problem.trusted)
-        return rollouts.run(self.law(form), starts, horizon, radius)
+    if incident is not None:
+        _answer_for(incident, problem, law, initial or problem.no_control)
+    candidate = problem.conclude(law, trial, open_loop)
+    return replace(candidate, open_loop_is_safe=bool((open_loop.runs.sides < 0).all()))
 
-    def _closed_loop(self, form: ControlLaw, slope: Array) -> Array:
-        problem, n = self.problem, self.problem.n
-        gain = form.gain(problem.task) * problem.scale[:n] / problem.scale[n:, None]
-        return np.eye(n) + slope[:, :n] - slope[:, n:] @ gain
 
-    def score(self, form: ControlLaw, weights: Array | None = None) -> Score:
-        """On the prediction, or on another with these weights."""
-        problem, n = self.problem, self.problem.n
-        slope = problem.slope if weights is None else weights[:n, 1 : 1 + n + problem.m]
-        closed = self._closed_loop(form, slope)
-        if np.abs(np.linalg.eigvals(closed)).max() >= 1:
-            return Score(np.full(len(self.starts), np.inf), False)
-        horizon = 5 * problem.horizon
-        costs, ends = self.run(form, self.starts, horizon, weights)
-        distance = np.abs(ends).max(1)
-        if distance.max() > RADIUS:
-            # A mode that no action can hurry is allowed its time.
-            linear = self.starts @ np.linalg.matrix_power(closed, horizon).T
-            costs[distance > 1.5 * (RADIUS + np.abs(linear).max(1))] = np.inf
-        return Score(costs, True)
+def _answer_for(
+    incident: Incident, problem: ControlProblem, law: ControlLaw, baseline: ControlLaw
+) -> None:
+    """What really happened outranks the model."""
+    start = incident.start
 
-    def loses_to(
-        self, score: Score, rival: ControlLaw, margin: float = 0.005, weights: Array | None = None
-    ) -> bool:
-        """Whether `rival` holds a start that the scored policy loses, or costs less on the rest."""
-        costs, ends = self.run(rival, self.starts, self.problem.horizon, weights)
-        ours, theirs = np.isfinite(score.costs), np.isfinite(costs)
-        lost = (theirs & ~ours & (np.abs(ends).max(1) <= RADIUS)).any()
-        return bool(lost or score.cost > costs[ours].mean() + margin * abs(score.cost))
+    def fails(tried: ControlLaw) -> bool:
+        if start is None:
+            return problem.trial(tried).held < problem.required
+        runs = problem.run(
+            problem.kernel_of(tried), problem.initial_conditions(start[None]), REPLAY
+        )
+        return bool(runs.sides[0] >= 0 and not problem.goals.flat[runs.sides[0]])
 
-    def confirm(self, form: ControlLaw, score: Score, idle: ControlLaw) -> None:
-        """Refuse a policy that fails on other predictions which fit the data nearly as well."""
-        problem, prediction, n = self.problem, self.problem.prediction, self.problem.n
-        if prediction.unexplained < 1e-8:
-            return
-        errors = ERRORS * prediction.errors(DRAWS // 2)
-        errors = np.concatenate([errors, -errors])
-        errors = problem.space.shift(errors, problem.point)
-        if not problem.is_declared:
-            self._confirm_steady_input(form, errors[:, :n, 0])
-        errors[..., 0] = 0
-        matter = np.abs(errors[:, :n]).sum(2) > 2e-3 * np.abs(problem.weights[:n]).sum(1)
-        # In real data, slight curvature can be spurious and yet reverse an action's effect.
-        effect = np.where(np.isnan(prediction.plain_effect), problem.b, prediction.plain_effect)
-        plain = np.hstack([problem.slope[:, :n], effect])
-        sure = np.abs(np.linalg.eigvals(self._closed_loop(form, plain))).max() < 1 + 1e-3
-        for weights in problem.weights + errors[matter.any(1)]:
-            other = self.score(form, weights)
-            sure &= other.held >= score.held - 0.1
-            sure &= other.held < score.held or not self.loses_to(other, idle, 0.02, weights)
-        if not sure:
-            raise DesignError(
-                "uncertain",
-                "The data is too scarce or too noisy to be sure of any policy: the best one fails "
-                "on other predictions that fit the data as well. Gather more, with stronger "
-                "excitation and across the bounds, or narrow state_bounds.",
-                score.held,
-            )
+    if fails(law) and (incident.is_proven or not fails(baseline)):
+        raise DesignError(
+            incident.cause,
+            f"{incident.account} On the identified model, the best policy found would fail from "
+            "there too. Make the reward fall steeply short of that limit, or narrow action_bounds.",
+        )
+    if incident.is_proven and not fails(incident.law) and _are_alike(problem, law, incident.law):
+        raise DesignError(
+            incident.cause,
+            f"{incident.account} The identified model does not explain that, and the best policy "
+            "found is much the same. Explore, so that the model learns the plant as it is now; if "
+            "the plant has changed, use `forgetting` or a new agent.",
+        )
 
-    def _confirm_steady_input(self, form: ControlLaw, drifts: Array) -> None:
-        problem, n = self.problem, self.problem.n
-        offsets = np.linalg.solve(np.eye(n) - self._closed_loop(form, problem.slope), drifts.T)
-        if (offset := np.sqrt(np.square(offsets).mean(1))).max() > STEADY:
-            raise DesignError(
-                "uncertain",
-                "The data does not determine the steady input well enough: the state could settle "
-                f"{show(offset * problem.scale[:n])} from its target. Give the steady input, or "
-                "gather more data near the target.",
-            )
+
+def _are_alike(problem: ControlProblem, one: ControlLaw, other: ControlLaw) -> bool:
+    visited = problem.evidence.statistics.visited
+    states = visited[:: 1 + len(visited) // COMPARED]
+    ours, theirs = (problem.kernel_of(law)(states) for law in (one, other))
+    return bool(np.square(ours - theirs).mean(0).sum() < ALIKE**2 * theirs.var(0).sum())

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rlspi.export import frame, greedy, polynomial
+from rlspi.export import frame, lookahead, polynomial
 from rlspi.export.dialect import Body, Real
 from rlspi.policy import Policy
 from rlspi.policy.laws import ControlLaw, LookaheadLaw, PolynomialLaw
@@ -16,7 +16,7 @@ from rlspi.task import Task
 
 BODIES: dict[type[ControlLaw], Callable[[Any, Task, Real], Body]] = {
     PolynomialLaw: polynomial.write,
-    LookaheadLaw: greedy.write,
+    LookaheadLaw: lookahead.write,
 }
 
 

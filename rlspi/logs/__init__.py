@@ -113,11 +113,13 @@ class Survey:
 
     Attributes:
         labels: The position and name of each column in the first log.
+        names: The name alone, or the position of a column that has none.
         step: Its sample time, if a time column was named.
         box: The lowest and the highest value of each column, if they were asked for.
     """
 
     labels: list[str]
+    names: list[str]
     step: float | None
     box: Array | None
 
@@ -148,7 +150,7 @@ def survey(
                 high = np.maximum(high, values.max(1, initial=-np.inf, where=sound))
             if box and (low > high).any():
                 raise ValueError("it has no complete rows of data")
-    return Survey(reader.labels, step, np.array([low, high]) if box else None)
+    return Survey(reader.labels, reader.names, step, np.array([low, high]) if box else None)
 
 
 def _columns(given: Any, size: int | None, role: str) -> list[Any]:

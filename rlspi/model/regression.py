@@ -1,196 +1,173 @@
-"""The one-step prediction: polynomials for the change in each state, and for the cost."""
+"""Sparse least squares: the data chooses each target's terms, by an extended BIC."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log
 
 import numpy as np
+from numpy.typing import NDArray
 
+from rlspi import _monomials
 from rlspi._ext.stepwise import select
-from rlspi._monomials import Space
 from rlspi._validation import Array, Indices
-from rlspi.data.sums import Layout, Statistics
-from rlspi.design.outcome import DesignError
-from rlspi.task import Task
+from rlspi.model.robust import outlier_limit
+from rlspi.model.terms import Terms, monomials, ramps_within
 
 MOST_TERMS = 200
-# Real residuals are not independent noise, so curvature must be decisive: it has to gain this
-# much more in the criterion, which is twice the log-likelihood, than its terms cost.
-FEE = 50
+# Each term beyond those that are forced needs this many samples.
+SAMPLES_PER_TERM = 3
 # A fit is good enough once this share of its target's sum of squares is left.
 PRECISION = 1e-9
-NEARLY_ALL = 0.05
+# A target that varies by less than this share of its square is a constant, up to rounding.
+LEAST_SPREAD = 1e-5
+# A forced term that explains less than this share is rounding, and would only slow the rollouts.
+ROUNDING = 1e-22
+# A fit to stored rows chooses among this many monomials, or among the quadratic ones.
+ROW_BUDGET = 330
+# Outliers hide one another, so they are looked for this many times.
+OUTLIER_PASSES = 3
+# Keeps the normal equations regular, as a share of their diagonal.
+RIDGE = 1e-13
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """Row i of `weights` predicts the change in state i, and the last row the cost.
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """The weighted sums of products of the terms and the targets. The first term is 1."""
 
-    The cost is `(reward_origin - reward) / reward_scale`. For each row, `terms` are the monomials
-    that the data chose and `noise` is the variance of what they leave. `plain_effect` is the
-    actions' effect on each state by a straight-line fit, where curvature explains less than the
-    noise hides, and otherwise NaN.
-    `unexplained` is the largest share of the variance of a change in state that is left.
+    terms: Terms
+    gram: Array
+    cross: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, terms: Terms, points: Array, targets: Array, weights: Array) -> Moments:
+        rows = np.hstack([terms.features(points), targets])
+        rows *= weights[:, None]
+        sums, size = rows.T @ rows, len(terms)
+        gram, cross = sums[:size, :size].copy(), sums[size:, :size].copy()
+        return cls(terms, gram, cross, sums.diagonal()[size:])
+
+    @property
+    def samples(self) -> float:
+        return float(self.gram[0, 0])
+
+    def targets(self, rows: slice) -> Moments:
+        return replace(self, cross=self.cross[rows], squares=self.squares[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """One row for each target.
+
+    Attributes:
+        chosen: Which terms each row uses.
+        noise: The variance of what they leave.
+        spread: The variance of the target.
+        gram: That of the terms, over the samples that were fitted.
     """
 
-    task: Task
-    layout: Layout
-    statistics: Statistics
-    gram: Array
+    terms: Terms
     weights: Array
-    terms: list[Indices]
+    chosen: NDArray[np.bool_]
     noise: Array
-    plain_effect: Array
-    unexplained: float
-    reward_scale: float
+    spread: Array
+    gram: Array
 
     @property
-    def space(self) -> Space:
-        return self.layout.space
+    def unexplained(self) -> float:
+        """The largest share of a target's variance that is left."""
+        return float((self.noise / (self.spread + np.finfo(float).tiny)).max())
 
-    @property
-    def misfit(self) -> Array:
-        """How much of each state's residual is taken for misfit, which no data averages out.
+    def __call__(self, points: Array) -> Array:
+        values: Array = self.terms.features(points) @ self.weights.T
+        return values
 
-        Noise and misfit look alike in the statistics, but misfit comes with many terms.
-        """
-        curved = np.array([len(terms) for terms in self.terms[:-1]]) - self.space.variables - 1
-        size: Array = np.sqrt(self.noise[:-1]) * np.clip(curved / 5, 0, 1.5)
-        return size
-
-    def coarser(self) -> Iterator[Prediction]:
-        """Fits of lower degree that still explain nearly all of each change in state."""
-        for degree in (3, 1):
-            if degree < self.degree:
-                other = fit(self.task, self.layout, self.statistics, degree)
-                if other.unexplained < NEARLY_ALL:
-                    yield other
-
-    @property
-    def degree(self) -> int:
-        """That of the dynamics."""
-        return int(self.space.degrees[self.weights[:-1].any(0)].max(initial=1))
-
-    @property
-    def box(self) -> Array:
-        """The low and high ends of (x, u)."""
-        box: Array = (
-            self.task.scaling.bounds - self.task.scaling.centre
-        ) / self.task.scaling.half_width
-        return box
-
-    def covariance(self, row: int) -> Array:
-        """That of the weights of one row's terms."""
-        terms = self.terms[row]
-        result: Array = self.noise[row] * np.linalg.inv(self.gram[terms[:, None], terms])
-        return result
+    def refitted(self, points: Array, targets: Array, weights: Array) -> Regression:
+        """The same terms, with the weights that these rows give them."""
+        moments, fitted = Moments.of(self.terms, points, targets, weights), 0 * self.weights
+        gram = moments.gram + np.diag(RIDGE * (moments.gram.diagonal() + 1))
+        for row, chosen in enumerate(self.chosen):
+            fitted[row, chosen] = np.linalg.solve(
+                gram[chosen][:, chosen], moments.cross[row, chosen]
+            )
+        return replace(self, weights=fitted)
 
     def errors(self, count: int) -> Array:
-        """Draws of the error in the weights that predict the states."""
+        """Draws of the error in the weights, the same on every call."""
         rng, errors = np.random.default_rng(0), np.zeros((count, *self.weights.shape))
-        for row, terms in enumerate(self.terms[:-1]):
-            values, vectors = np.linalg.eigh(self.covariance(row))
-            noise = rng.standard_normal((count, len(terms))) * np.sqrt(np.abs(values))
-            errors[:, row, terms] = noise @ vectors.T
+        for row, chosen in enumerate(self.chosen):
+            gram = self.gram[chosen][:, chosen]
+            size = np.sqrt(gram.diagonal())
+            values, vectors = np.linalg.eigh(gram / size / size[:, None])
+            spread = np.sqrt(self.noise[row] / np.maximum(values, RIDGE))
+            errors[:, row, chosen] = even_draws(rng, count, len(size)) * spread @ vectors.T / size
         return errors
 
-    def states_are_tied(self) -> bool:
-        """Whether the states obey an equation of degree 1 or 2, as a cosine and its sine do."""
-        own = np.flatnonzero(_of_states(self.space, self.task.n_states) & (self.space.degrees <= 2))
-        block = self.gram[own[:, None], own]
-        root = np.sqrt(block.diagonal()) + 1e-300
-        return bool(np.linalg.eigvalsh(block / root / root[:, None])[0] < 1e-10)
+
+def even_draws(rng: np.random.Generator, count: int, size: int) -> Array:
+    """Rows of mean 0 and variance 1, orthogonal where they can be, so that few miss little."""
+    draws = rng.standard_normal((count, size))
+    left, _, right = np.linalg.svd(draws, full_matrices=False)
+    even: Array = left @ right * np.sqrt(max(count, size))
+    return even
 
 
-def _of_states(space: Space, n: int) -> Array:
-    return np.asarray(space.exponents[:, n:].sum(1) == 0)
+def penalties(complexity: Indices, samples: float) -> Array:
+    """What each term must gain in the logarithm of the residual: more, the more there are like it."""
+    alike = np.maximum(np.bincount(complexity), 1)
+    result: Array = (log(max(samples, 2)) + 2 * np.log(alike))[complexity] / samples
+    return result
 
 
-def fit(
-    task: Task, layout: Layout, statistics: Statistics, degree: int | None = None
-) -> Prediction:
-    """Choose each row's terms by an extended BIC, and fit them by least squares.
-
-    `degree` limits the dynamics.
-    """
-    space, n = layout.space, task.n_states
-    linear, quadratic = (int((space.degrees <= top).sum()) for top in (1, 2))
-    samples, needed = float(statistics.sums[0]), quadratic + 2 * linear
-    if samples < needed:
-        raise DesignError("samples", _too_few(statistics, needed))
-    gram = statistics.sums[layout.where[: space.size, : space.size]]
-    cross = statistics.sums[layout.where[space.size :, : space.size]]
-    squares = statistics.sums[layout.where.diagonal()[space.size :]]
-    prices = (log(samples) + 2 * np.log(np.bincount(space.degrees)))[space.degrees] / samples
-    _check_excitation(task, space, gram, statistics, prices)
-
-    weights, noise, terms = np.zeros((n + 1, space.size)), np.zeros(n + 1), []
-    spreads = np.maximum(squares - cross[:, 0] ** 2 / samples, 1e-5 * squares)
-    for row, forced in enumerate([linear] * n + [quadratic]):
-        most = min(space.size, forced + min(MOST_TERMS, int(samples - forced) // 3))
-        floor = PRECISION * spreads[row]
-        asked = np.where(space.degrees <= degree, prices, np.inf) if degree and row < n else prices
-        chosen, fitted, residual = select(
-            gram, cross[row], squares[row], space.degrees, asked, forced, most, FEE / samples, floor
+def choose_terms(
+    moments: Moments, forced_degree: int, allowed: NDArray[np.bool_] | bool = True
+) -> Regression:
+    """All monomials up to `forced_degree` go in, and any of the `allowed` terms that pay."""
+    terms, gram, samples = moments.terms, moments.gram, moments.samples
+    forced = _monomials.count(terms.variables, range(forced_degree + 1))
+    asked = np.where(allowed, penalties(terms.complexity, samples), np.inf)
+    most = forced + min(MOST_TERMS, max(0, int(samples - forced)) // SAMPLES_PER_TERM)
+    squares = moments.squares
+    spread = np.maximum(squares - moments.cross[:, 0] ** 2 / samples, LEAST_SPREAD * squares)
+    weights, noise = np.zeros(moments.cross.shape), np.zeros(len(squares))
+    chosen = np.zeros(weights.shape, bool)
+    for row, cross in enumerate(moments.cross):
+        columns, fitted, residual = select(
+            *(gram, cross, squares[row], terms.complexity, asked),
+            *(forced, min(most, len(terms)), PRECISION * spread[row]),
         )
-        # Terms that are there by force, but are mere rounding, would only slow the rollouts.
-        real = fitted**2 * gram.diagonal()[chosen] > 1e-22 * squares[row]
-        weights[row, chosen], noise[row] = fitted * real, residual / (samples - len(chosen))
-        terms.append(chosen)
-    scale = float(np.sqrt(spreads[n] / samples)) or 1.0
-    weights[n] /= -scale
-    noise[n] /= scale**2
-    unexplained = float((samples * noise / (spreads + 1e-300))[:n].max())
-    lines = np.linalg.lstsq(gram[:linear, :linear], cross[:n, :linear].T)[0].T
-    hidden = squares[:n] - (lines * cross[:n, :linear]).sum(1) < 2 * samples * noise[:n]
-    plain_effect = np.where(hidden[:, None], lines[:, 1 + n :], np.nan)
-    return Prediction(
-        task, layout, statistics, gram, weights, terms, noise, plain_effect, unexplained, scale
+        real = fitted**2 * gram.diagonal()[columns] > ROUNDING * squares[row]
+        weights[row, columns], chosen[row, columns] = fitted * real, True
+        noise[row] = residual / max(samples - len(columns), 1)
+    kept = chosen.any(0)
+    kept[: 1 + terms.variables] = True
+    return Regression(
+        terms.subset(kept),
+        *(np.ascontiguousarray(weights[:, kept]), chosen[:, kept]),
+        *(noise, spread / samples, gram[kept][:, kept]),
     )
 
 
-def _too_few(statistics: Statistics, needed: int) -> str:
-    reason = f"Too few samples: this task needs at least {needed} usable rows, and more is better."
-    if statistics.steps >= 2 * needed:
-        reason += (
-            " Most rows were left out, for lying far outside the bounds, being at rest or ending"
-            " an episode, or were forgotten. Check the bounds and their units, and `forgetting`."
-        )
-    return reason
+def row_terms(points: Array, top_degree: int, zeros: Array | None) -> Terms:
+    """The monomials for a fit to these rows, and ramps too if each variable's zero is given."""
+    size = points.shape[1]
+    fitting = [
+        d for d in range(top_degree + 1) if _monomials.count(size, range(d + 1)) <= ROW_BUDGET
+    ]
+    plain = monomials(size, max(2, *fitting))
+    if zeros is None:
+        return plain
+    ramps = ramps_within(np.array([points.min(0), points.max(0)]), zeros)
+    return Terms.union(size, (plain, np.arange(size)), (ramps, np.arange(size)))[0]
 
 
-def _check_excitation(
-    task: Task, space: Space, gram: Array, statistics: Statistics, prices: Array
-) -> None:
-    """Refuse data in which an action is a function of the state, or a state does not move."""
-    n, samples = task.n_states, gram[0, 0]
-    spreads = gram.diagonal() - gram[0] ** 2 / samples
-    # Noise that the agent added itself is known to be free of the state, however small it is.
-    least = 1e-10 if 2 * statistics.explored > statistics.samples else 0.003
-    for j in range(task.n_actions):
-        column = 1 + n + j
-        allowed = _of_states(space, n) | (space.degrees == 1)
-        allowed[column] = False
-        floor = least * spreads[column] + 1e-12 * gram[column, column]
-        most = min(space.size, 1 + space.variables + min(60, int(samples) // 8))
-        asked = np.where(allowed, prices, np.inf)
-        forced = 1 + space.variables
-        square = gram[column, column]
-        if (
-            select(gram, gram[column], square, space.degrees, asked, forced, most, 0, floor)[2]
-            <= floor
-        ):
-            raise DesignError(
-                "excitation",
-                f"No excitation: action {j} is constant in the data, or follows from the state and "
-                "the other actions, so its effect cannot be told. Add noise or steps to it, with "
-                "`exploration` or in the recording.",
-            )
-    if (still := spreads[1 : 1 + n] < samples * 0.01**2).any():
-        raise DesignError(
-            "excitation",
-            f"Too little excitation: state {int(np.argmax(still))} varies by under 1% of its "
-            "bounds in the data. Move the plant further, or narrow state_bounds.",
-        )
+def without_outliers(fit: Regression, points: Array, targets: Array, weights: Array) -> Array:
+    """`weights`, with 0 for the rows that these terms cannot fit."""
+    kept = weights
+    for _ in range(OUTLIER_PASSES):
+        errors = weights[:, None] * (targets - fit.refitted(points, targets, kept)(points))
+        kept, before = weights * (np.abs(errors) <= outlier_limit(errors)).all(1), kept
+        if (kept == before).all():
+            break
+    return kept

@@ -1,4 +1,4 @@
-"""The forms that a policy takes. Each is plain data, from which its kernel is built."""
+"""Control laws: the forms that a policy takes. Each is plain data, from which its kernel is built."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlspi._ext.greedy import LookaheadKernel, Model
 from rlspi._ext.law import Law, PolynomialKernel, PythonLaw
+from rlspi._ext.lookahead import LookaheadKernel
 from rlspi._ext.poly import Polynomials
+from rlspi._ext.rollout import Rollout
 from rlspi._validation import Array, Indices, check_finite
 from rlspi.basis import PolynomialBasis
 from rlspi.task import Task
 
-# The limits of a greedy policy, whose grid of actions and whose V grow steeply with these.
-GREEDY_STATES, GREEDY_ACTIONS, LONGEST_HOLD = 6, 2, 8
+# The limits of a look-ahead policy, whose grid of actions and whose V grow steeply with these.
+LOOKAHEAD_STATES, LOOKAHEAD_ACTIONS, LONGEST_HOLD = 6, 2, 8
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,9 @@ class LookaheadLaw(ControlLaw):
     hold: Indices
 
     def kernel_for(self, task: Task) -> Law:
-        prediction = Polynomials.of(self.exponents, self.weights)
+        dynamics = Polynomials.of(self.exponents, self.weights)
         return LookaheadKernel(
-            Model(prediction, self.limits, self.exits, float(self.discount)),
+            Rollout(dynamics, self.limits, self.exits, float(self.discount)),
             Polynomials.of(self.root_exponents, self.root_weights),
             *(float(self.floor), int(self.hold), self.origin, self.scale, task.action_bounds),
         )
@@ -130,7 +131,7 @@ class LookaheadLaw(ControlLaw):
     def check(self, task: Task) -> None:
         super().check(task)
         n, size = task.n_states, task.n_states + task.n_actions
-        if n > GREEDY_STATES or task.n_actions > GREEDY_ACTIONS:
+        if n > LOOKAHEAD_STATES or task.n_actions > LOOKAHEAD_ACTIONS:
             raise ValueError("the task is too large for a greedy policy")
         self._check_shapes(
             origin=(size,),

@@ -39,6 +39,11 @@ class Policy(Caller):
         return self._law
 
     @property
+    def kernel(self) -> Any:
+        """The compiled law, for the library's own loops."""
+        return self._kernel
+
+    @property
     def passed(self) -> bool:
         """Whether it passed its learner's check. An initial policy has not."""
         return self._passed

@@ -1,10 +1,10 @@
-"""The body of a `LookaheadLaw`: two polynomials, and the search of `LookaheadKernel` around them."""
+"""The body of a `LookaheadLaw`: two polynomials, and its kernel's search around them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rlspi._ext.greedy import LEVELS
+from rlspi._ext.lookahead import LEVELS
 from rlspi._ext.poly import multiplication_plan
 from rlspi._validation import Array, Indices
 from rlspi.export.dialect import Body, Real

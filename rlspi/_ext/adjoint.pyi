@@ -1,0 +1,21 @@
+from rlspi._ext.law import PolynomialKernel
+from rlspi._ext.poly import Polynomials
+from rlspi._ext.rollout import Rollout
+from rlspi._validation import Array
+
+class Adjoint:
+    def __init__(
+        self,
+        rollout: Rollout,
+        jacobian: Polynomials,
+        law: PolynomialKernel,
+        policy_jacobian: Polynomials,
+        starts: Array,
+        horizon: int,
+        radius: float,
+        unit: float,
+        penalty: float,
+    ) -> None: ...
+    def __call__(
+        self, weights: Array, slopes: Array, keep: int = 0
+    ) -> tuple[float, Array, Array]: ...

@@ -1,0 +1,45 @@
+from rlspi._ext.arrays cimport Arena
+from rlspi._ext.law cimport Law
+from rlspi._ext.poly cimport Polynomials
+from rlspi._ext.simd cimport LANES, vector
+
+# The rows of a tally: the cost so far, the weight of the next cost, which is 0 once the run has
+# left the limits, and the side by which it did.
+cdef enum:
+    COST, WEIGHT, SIDE, TALLY_ROWS
+
+cdef class Rollout:
+    cdef Arena arena
+    cdef Polynomials dynamics, ties
+    cdef int states, actions
+    cdef Py_ssize_t scratch_size
+    cdef double discount
+    cdef double *low
+    cdef double *high
+    cdef double *exits
+    cdef double *target
+    cdef double *value
+
+    cdef void advance(self, double *z, double *tally, double *scratch, int lanes) noexcept nogil
+    cdef int load(self, double *z, const double[:, :] starts, Py_ssize_t first) noexcept nogil
+    cdef Py_ssize_t forward(
+        self, Law law, double *z, Py_ssize_t stride, Py_ssize_t horizon, int hold, double radius,
+        double *tally, double *scratch,
+    ) except -1 nogil
+    cdef void add_terminal_cost(self, const double *z, double *tally, double *slope) noexcept nogil
+    cdef int run_blocks(
+        self, Law law, const double[:, :] starts, Py_ssize_t horizon, int hold, double radius,
+        double *z, double[:, ::1] out,
+    ) except -1 nogil
+
+cdef int breathe(double *work, double more) except -1 nogil
+
+
+cdef inline void evaluate(
+    Polynomials polynomials, const double *z, double *out, double *scratch, int lanes
+) noexcept nogil:
+    if lanes == 1:
+        polynomials.weighted(z, polynomials.weights, out, scratch)
+    else:
+        polynomials.fill(z, scratch)
+        vector.combine(&polynomials.plan, scratch, polynomials.weights, out, LANES)

@@ -1,0 +1,52 @@
+"""Bring the contents of an older checkpoint up to the present version."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rlspi._archive import Arrays
+from rlspi.agents.takeover import OFFSET, SPREAD, new_supervisor
+from rlspi.task import Task
+
+# A version 1 policy passed on this share of the bounds, and settled within this many steps.
+COVER, SETTLING = 0.7, 4000
+# The doubles that follow one variable's motion, of which the first two are its smoothed value and
+# where that last moved.
+MOTION = 6
+
+
+def migrated(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    if header["version"] == 1 and header["kind"] == "RLSPI":
+        return _rlspi_from_version_1(header, dict(arrays))
+    return header, arrays
+
+
+def _rlspi_from_version_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """It has every sum, but no stored samples, no model and no record of failures."""
+    task, policies = Task(**header["task"]), dict(header["policies"])
+    n, size, scaling = task.n_states, task.n_states + task.n_actions, task.scaling
+    motion = np.zeros((size, MOTION))
+    motion[:n, 0], motion[:n, 1] = arrays.pop("state/smoothed"), arrays.pop("state/anchor")
+    motion[:, -2:] = scaling.box.T
+    supervisor = new_supervisor(task, "initial" in policies)
+    if learned := policies.get("learned"):
+        policies["acting"] = learned
+        own = {
+            name: array for name, array in arrays.items() if name.startswith("policies/learned/")
+        }
+        arrays |= {name.replace("/learned/", "/acting/"): array for name, array in own.items()}
+        target = scaling.to_scaled(arrays["policies/learned/centre"][:n])
+        is_regulator = learned["form"] == "polynomial"
+        region = target + COVER * (scaling.box[:, :n] - target)
+        supervisor.watch(region, target, is_regulator, SETTLING * is_regulator, OFFSET, SPREAD)
+    arrays |= {f"state/supervisor/{name}": array for name, array in supervisor.buffers().items()}
+    arrays |= {
+        "state/motion": motion.ravel(),
+        "state/store": np.zeros((0, size + n + 2)),
+        "state/store_counters": np.array([0, 1]),
+        "state/probes": np.zeros((0, size + 1)),
+    }
+    takeover = {"incident": None, "open_loop_is_safe": False, "goes_on": False}
+    return header | {"policies": policies, "takeover": takeover}, arrays

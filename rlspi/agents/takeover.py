@@ -1,0 +1,222 @@
+"""Which policy is in charge of the plant, and the way back from one that fails.
+
+The kernel's supervisor revokes a policy within the step, and its standby acts from then on: the
+user's controller; else the last good policy; else no control, if that is known to be safe. With
+none of those the revoked policy goes on acting, as nothing better is known, but has not passed.
+"""
+
+from __future__ import annotations
+
+import threading
+from math import log
+from typing import Any
+
+import numpy as np
+
+from rlspi._ext.learner import Learner
+from rlspi._ext.supervisor import Supervisor
+from rlspi.design.outcome import Claim, show
+from rlspi.design.verify import Incident
+from rlspi.policy import Policy
+from rlspi.task import Task
+
+TOLERANCES = {
+    # A termination within this many half-widths of the target is no trip.
+    "trip_radius": 0.15,
+    # A state this far from where the last step ended starts a new trial.
+    "jump": 0.25,
+    # In mid-trial, a policy answers for a failure after this many steps with no exploration.
+    "least_calm": 32,
+    # Failures beyond twice the known rate, which starts at one in this many steps.
+    "most_excess": 5,
+    "prior_steps": 20,
+    # This many windows in a row are too far off, and by over this share of the one before.
+    "most_strikes": 3,
+    "decay": 0.8,
+}
+# A window has at least this many steps. Over it a state may be this many half-widths off on
+# average, plus its jitter, and may swing by this many, plus this many times its jitter.
+LEAST_WINDOW, OFFSET, SPREAD, JITTERS = 128, 0.05, 0.2, 3.0
+# Failures are no chance if the logarithm of the likelihood ratio passes this: odds of 100 to 1.
+PROVEN = 4.6
+CAUSES = {
+    "tripped": "tripped",
+    "runaway": "runaway",
+    "oscillates": "mismatch",
+    "offset": "mismatch",
+}
+
+
+def new_supervisor(task: Task, has_initial: bool) -> Supervisor:
+    supervisor = Supervisor(task.n_states, **TOLERANCES)
+    supervisor.has_initial = has_initial
+    return supervisor
+
+
+class Takeover:
+    """`initial` is the user's controller or, without `has_initial`, no control.
+
+    Attributes:
+        policy: The one in charge.
+        learned: The latest learned one, even if it was revoked.
+    """
+
+    def __init__(self, core: Learner, initial: Policy, has_initial: bool) -> None:
+        self._core, self._initial, self._has_initial = core, initial, has_initial
+        self._supervisor: Supervisor = core.supervisor
+        self.policy = self._standby = initial
+        self.learned: Policy | None = None
+        self._revoked: Policy | None = None
+        self._incident: dict[str, Any] | None = None
+        self._open_loop_is_safe = False
+        self.lock = threading.RLock()
+        self._install()
+
+    def _install(self, then: Any = None) -> None:
+        fallback = self._initial.kernel if self._has_initial else None
+        self._core.set_laws(self.policy.kernel, self._standby.kernel, fallback, then)
+
+    def adopt(self, policy: Policy, claim: Claim, open_loop_is_safe: bool) -> None:
+        is_clean = not self._supervisor.report()["baseline_failures"]
+        self._open_loop_is_safe = open_loop_is_safe and is_clean
+        has_last_good = self.policy.passed and not self._has_initial
+        self._standby = _unpassed(self.policy) if has_last_good else self._last_resort(policy)
+        self.policy = self.learned = policy
+
+        def watch() -> None:
+            self._supervisor.watch(
+                *(claim.region, claim.target, claim.endings_fail),
+                claim.settling and max(claim.settling, LEAST_WINDOW),
+                *(OFFSET + claim.jitter, SPREAD + JITTERS * claim.jitter),
+            )
+            self._supervisor.set_role(True, self._falls_to_open_loop)
+
+        self._install(watch)
+
+    def _last_resort(self, policy: Policy) -> Policy:
+        return self._initial if self._has_initial or self._open_loop_is_safe else _unpassed(policy)
+
+    @property
+    def _falls_to_open_loop(self) -> bool:
+        return self._standby is self._initial and not self._has_initial
+
+    def revoke(self, is_offset: bool = False) -> str:
+        """Hand over to the standby, and say who acts now. An offset beats no control."""
+        before = self.policy
+        self.policy = _unpassed(before) if is_offset and self._falls_to_open_loop else self._standby
+        self._standby = self._last_resort(self.policy)
+        is_new = self.policy.law is not before.law
+        goes_on = is_new and self.policy is not self._initial and self._falls_to_open_loop
+
+        def watch() -> None:
+            self._supervisor.restart()
+            self._supervisor.set_role(goes_on, self._falls_to_open_loop)
+
+        self._install(watch)
+        if self.policy is self._initial:
+            return "initial_policy acts again." if self._has_initial else "No control is applied."
+        if is_new:
+            return "The last good policy acts again."
+        return (
+            "It goes on acting, as nothing better is known: give an initial_policy to fall back on."
+        )
+
+    def heed_supervisor(self, samples: int) -> tuple[str, str] | None:
+        """If the supervisor has revoked the policy, follow it, and give the cause and the reason."""
+        if not (finding := self._supervisor.finding):
+            return None
+        record, self._revoked = self._supervisor.report(), _unpassed(self.policy)
+        account = self._account(finding, record)
+        self._incident = {
+            "cause": CAUSES[finding],
+            "account": account,
+            "start": None if CAUSES[finding] == "mismatch" else record["start"].tolist(),
+            "samples": samples,
+            **{name: record[name] for name in ("was_calm", "failures", "steps")},
+        }
+        return CAUSES[finding], f"{account} It is revoked. {self.revoke(finding == 'offset')}"
+
+    def _account(self, finding: str, record: dict[str, Any]) -> str:
+        task, own = self.policy.task, self._supervisor.buffers()
+        unit, mean = task.scaling.half_width, own["moments"][: task.n_states]
+        if finding == "offset":
+            i = int(np.abs(mean).argmax())
+            return (
+                f"The plant no longer matches the model: under the learned policy, "
+                f"{task.describe(i)} stayed {mean[i] * unit[i]:.3g} from its target, as a new load "
+                "would make it."
+            )
+        if finding == "oscillates":
+            spread = np.sqrt(np.abs(own["moments"][task.n_states :] - mean**2))
+            i = int(spread.argmax())
+            return (
+                f"The plant does not match the model: under the learned policy, {task.describe(i)} "
+                f"kept swinging, by {spread[i] * unit[i]:.3g} root mean square."
+            )
+        i = int(np.abs(record["last"] - own["target"]).argmax())
+        start, last = (task.scaling.to_user(record[name]) for name in ("start", "last"))
+        deed = "tripped the plant" if finding == "tripped" else "let the plant run away"
+        return (
+            f"The learned policy {deed} in {record['failures']:.0f} of its {record['steps']:,.0f} "
+            f"steps: from x = {show(start)}, {task.describe(i)} went to {last[i]:.5g}."
+        )
+
+    def incident(self, samples: int, memory: float) -> Incident | None:
+        """What a new policy must answer for. A mismatch lapses once half of the data is new."""
+        facts, record = self._incident, self._supervisor.report()
+        if facts is None or self._revoked is None:
+            return None
+        if facts["start"] is None:
+            if samples - facts["samples"] >= min(facts["samples"], memory):
+                return None
+            return Incident(self._revoked.law, facts["cause"], facts["account"], None, True)
+        baseline = record["baseline_failures"], record["baseline_steps"]
+        own = (
+            (facts["failures"], facts["steps"]),
+            (record["learned_failures"], record["learned_steps"]),
+        )
+        is_proven = bool(facts["was_calm"]) or any(_fails_more(each, baseline) for each in own)
+        start = np.array(facts["start"], float)
+        return Incident(self._revoked.law, facts["cause"], facts["account"], start, is_proven)
+
+    def inherit_incident(self, other: Takeover) -> None:
+        if other._incident is not None:
+            self._incident, self._revoked = other._incident, other._revoked
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Policy]]:
+        roles = {"learned": self.learned, "revoked": self._revoked}
+        roles |= {"acting": self.policy, "standby": self._standby}
+        header = {
+            "incident": self._incident,
+            "open_loop_is_safe": self._open_loop_is_safe,
+            "goes_on": self._standby.law is self.policy.law,
+        }
+        return header, {
+            role: policy for role, policy in roles.items() if policy and policy is not self._initial
+        }
+
+    def resume(self, header: dict[str, Any], policies: dict[str, Policy]) -> None:
+        self.learned, self._revoked = policies.get("learned"), policies.get("revoked")
+        self._incident, self._open_loop_is_safe = (
+            header["incident"],
+            bool(header["open_loop_is_safe"]),
+        )
+        self.policy = policies.get("acting", self._initial)
+        self._standby = policies.get("standby", self._initial)
+        if self.policy is not self._initial and (
+            header["goes_on"] or (self._standby is self._initial and not self._has_initial)
+        ):
+            # A function that was not given again cannot be the standby.
+            self._standby = self._last_resort(self.policy)
+        self._install()
+
+
+def _unpassed(policy: Policy) -> Policy:
+    return Policy(policy.task, policy.law) if policy.passed else policy
+
+
+def _fails_more(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
+    """Whether (failures, steps) shows a higher rate than the other record, beyond chance."""
+    pooled = (ours[0] + theirs[0]) / max(ours[1] + theirs[1], 1)
+    ratio = sum(count * log(count / (pooled * steps)) for count, steps in (ours, theirs) if count)
+    return ours[0] > pooled * ours[1] and ratio > PROVEN

@@ -1,0 +1,57 @@
+"""`rlspi identify`: from recordings to a model's equations and a figure."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from rlspi._validation import as_positive
+from rlspi.cli import _figure
+from rlspi.cli._logs import printing_omissions
+from rlspi.model.identification import identify_signals, read_signals
+
+ABOUT = "Identify a model from recordings, print its equations and plot a free run."
+DETAILS = """\
+A log is a table with one row for each sample: the readings, and the inputs
+applied from then on. Give a column by its name, or by its position from 0.
+Dead times, hidden states and curved terms are found from the data.
+
+example:
+  rlspi identify rig.csv --time time --outputs temperature --actions heater
+"""
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "identify",
+        help=ABOUT,
+        description=ABOUT,
+        epilog=DETAILS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("logs", nargs="+", metavar="LOG", help="each file is a separate trial")
+    add("--outputs", nargs="+", required=True, metavar="COLUMN", help="what was measured")
+    add("--actions", nargs="+", required=True, metavar="COLUMN", help="what was applied")
+    add("--disturbances", nargs="+", metavar="COLUMN", help="inputs measured but not chosen")
+    add("--time", metavar="COLUMN", help="shows the sample time, gaps and resets")
+    add("--dt", type=float, help="the sample time in seconds (default: the time column's step)")
+    add("--encoding", help="of a text log (default: UTF-8)")
+    _figure.add_options(parser, "rlspi-identify.png")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    _figure.check(args)
+    dt = None if args.dt is None else as_positive(args.dt, "--dt")
+    columns = args.outputs, args.actions, args.disturbances
+    with printing_omissions():
+        signals, dt, names = read_signals(*columns, dt, args.logs, args.time, args.encoding)
+    model = identify_signals(signals, dt, names)
+    print(model)
+    fits = zip(model.names, model.score(**signals), strict=False)
+    print(
+        f"Free-run fit on the whole log: {', '.join(f'{name} {fit:.1f}%' for name, fit in fits)}."
+    )
+    _figure.write(args, lambda: model.plot(**signals))
+    return 0

@@ -1,0 +1,114 @@
+"""Runs of consecutive samples, in scaled units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rlspi._validation import Array, Indices
+from rlspi.task import Scaling
+
+# A long run is thinned in pieces of this many rows.
+PIECE = 512
+# In half-widths.
+FARTHEST = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """Row t holds what was measured, and the inputs applied after it.
+
+    Attributes:
+        positions: Of each row within its segment.
+        weights: Of the step from each row, as a factor on its error.
+        steps: The number of each row in the user's data.
+    """
+
+    outputs: Array
+    inputs: Array
+    positions: Indices
+    weights: Array
+    steps: Indices
+
+    @classmethod
+    def from_trials(cls, outputs: Sequence[Array], inputs: Sequence[Array]) -> Segments:
+        positions = np.concatenate([np.arange(len(trial)) for trial in outputs])
+        rows = np.arange(len(positions))
+        return cls(np.vstack(outputs), np.vstack(inputs), positions, np.ones(len(rows)), rows)
+
+    @classmethod
+    def from_store(cls, rows: Array, states: int, middle: Array) -> Segments:
+        """From rows (x, u, x', reward, step). `middle` is that of the bounds of (x, u)."""
+        size = len(middle)
+        z, after, steps = rows[:, :size], rows[:, size : size + states], rows[:, -1].astype(np.intp)
+        last = np.ones(len(rows), bool)
+        last[:-1] = (z[1:, :states] != after[:-1]).any(1) | (np.diff(steps) != 1)
+        # The last step of a segment gives two rows: its own, and the state that it led to.
+        source = np.repeat(np.arange(len(rows)), 1 + last)
+        ends = np.flatnonzero(last) + np.arange(1, last.sum() + 1)
+        z, steps = z[source], steps[source]
+        z[ends, :states] = after[last]
+        steps[ends] += 1
+        starts = np.r_[0, ends + 1][:-1]
+        positions = np.arange(len(z)) - np.repeat(starts, ends + 1 - starts)
+        outputs, inputs = (np.ascontiguousarray(part) for part in np.split(z, [states], 1))
+        return cls(outputs, inputs, positions, weights_within_bounds(z - middle), steps)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @cached_property
+    def remaining(self) -> Indices:
+        """How many rows of its segment follow each row."""
+        start, stop = self.spans().T
+        remaining: Indices = np.repeat(stop - start, stop - start) - 1 - self.positions
+        return remaining
+
+    def spans(self, skip: int = 0) -> Indices:
+        """The (start, stop) of each segment without its first rows, if a step is left of it."""
+        starts = np.flatnonzero(self.positions == 0)
+        spans = np.stack([starts + skip, np.append(starts, len(self))[1:]], 1)
+        kept: Indices = spans[spans[:, 1] - spans[:, 0] > (skip > 0)]
+        return kept
+
+    def origins(self, history: int = 0) -> Indices:
+        """The rows that have a next one, and that many before them."""
+        return np.flatnonzero((self.positions >= history) & (self.remaining > 0))
+
+    def delayed(self, delays: Indices) -> Array:
+        """The inputs as the plant feels them. Before a segment, its first ones stand in."""
+        rows = np.arange(len(self))[:, None] - np.minimum(delays, self.positions[:, None])
+        return np.take_along_axis(self.inputs, rows, 0)
+
+    def scaled(self, scaling: Scaling) -> Segments:
+        """From the user's units. Wild values are kept near enough for their powers to be finite."""
+        z = scaling.to_scaled(np.hstack([self.outputs, self.inputs])).clip(-FARTHEST, FARTHEST)
+        outputs, inputs = map(np.ascontiguousarray, np.split(z, [self.outputs.shape[1]], 1))
+        weights = weights_within_bounds(z - scaling.box.mean(0))
+        return Segments(outputs, inputs, self.positions, weights, self.steps)
+
+    def thinned(self, most: int) -> Segments:
+        """About `most` rows, in pieces taken evenly from all of them."""
+        if len(self) <= most:
+            return self
+        length = min(PIECE, most // 4)
+        piece = np.cumsum(self.positions % length == 0) - 1
+        share = most / len(self)
+        kept = np.flatnonzero(np.floor((piece + 1) * share) > np.floor(piece * share))
+        follows = np.r_[False, np.diff(kept) == 1] & (self.positions[kept] > 0)
+        rows = np.arange(len(kept))
+        positions = rows - np.maximum.accumulate(np.where(follows, 0, rows))
+        return Segments(
+            self.outputs[kept], self.inputs[kept], positions, self.weights[kept], self.steps[kept]
+        )
+
+
+def weights_within_bounds(offsets: Array) -> Array:
+    """Factors on the errors of samples, which fall beyond the bounds as they do in the sums."""
+    far = np.ones(len(offsets))
+    for column in offsets.T:
+        far = np.maximum(far, np.abs(column))
+    return 1 / np.square(far * far)

@@ -1,0 +1,130 @@
+"""What an agent's data shows of the plant and of its reward, worked out on demand."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from rlspi._validation import Array
+from rlspi.data.segments import Segments
+from rlspi.data.sums import Layout, Statistics
+from rlspi.design.outcome import DesignError
+from rlspi.model import excitation
+from rlspi.model.identified import Identified
+from rlspi.model.regression import Moments, choose_terms
+from rlspi.model.reward import Cost, fit_cost
+from rlspi.model.search import Options, search, unvalidated
+from rlspi.model.terms import monomials
+from rlspi.task import Task
+
+# Noise that the agent added itself is known to be free of the state, down to this share.
+OWN_NOISE = 1e-10
+# A state must vary by this many half-widths.
+LEAST_MOTION = 0.01
+
+
+class Evidence:
+    """`probes` are rows (x, u, reward) from a reward that is known as a function.
+
+    Attributes:
+        latest: The model that was last asked for, if any.
+    """
+
+    def __init__(self, task: Task, layout: Layout, statistics: Statistics, probes: Array) -> None:
+        self.task, self.statistics, self.probes = task, statistics, probes
+        space, sums, where = layout.space, statistics.sums, layout.where
+        linear, quadratic = (int((space.degrees <= top).sum()) for top in (1, 2))
+        if sums[0] < (needed := quadratic + 2 * linear):
+            raise DesignError("samples", _too_few(statistics, needed))
+        self._moments = Moments(
+            monomials(space.variables, space.degree),
+            sums[where[: space.size, : space.size]],
+            sums[where[space.size :, : space.size]],
+            sums[where.diagonal()[space.size :]],
+        )
+        self._check_excitation()
+        self._top_degree, self._middle = space.degree, task.scaling.box.mean(0)
+        self._regression = choose_terms(self._moments.targets(slice(-1)), 1)
+        self._reach = task.scaling.box.copy()
+        self._reach[:, : task.n_states] = statistics.visited.min(0), statistics.visited.max(0)
+        self._models: dict[bool, Identified] = {}
+        self._costs: dict[bool, Cost] = {}
+        self.latest: Identified | None = None
+
+    def _options(self, smooth: bool) -> Options:
+        zeros = self.task.scaling.to_scaled(0 * self._middle)
+        return Options(self._top_degree, None if smooth else zeros)
+
+    def model(self, smooth: bool = False) -> Identified:
+        """The best model of the data. A smooth one has no ramps."""
+        if smooth not in self._models:
+            data = Segments.from_store(self.statistics.rows, self.task.n_states, self._middle)
+            self._models[smooth] = search(
+                data, self._options(smooth), (self._regression, self._reach)
+            )
+        self.latest = self._models[smooth]
+        return self.latest
+
+    @cached_property
+    def regression(self) -> Identified:
+        """The model that takes the states for whole and clean."""
+        return unvalidated(self._regression, self._reach)
+
+    def cost(self, smooth: bool = False) -> Cost:
+        if smooth not in self._costs:
+            statistics, size = self.statistics, len(self._middle)
+            self._costs[smooth] = fit_cost(
+                *(self._moments.targets(slice(-1, None)), statistics.reward_origin),
+                *(statistics.rows[:, np.r_[:size, -2]], self.probes),
+                *(self._middle, self._options(smooth)),
+            )
+        return self._costs[smooth]
+
+    @cached_property
+    def states_are_tied(self) -> bool:
+        return excitation.outputs_are_tied(self._moments, self.task.n_states)
+
+    @property
+    def action_sizes(self) -> Array:
+        """The root mean square of each action in the data."""
+        squares = self._moments.gram.diagonal()[1 + self.task.n_states : 1 + len(self._middle)]
+        return np.sqrt(squares / self._moments.samples)
+
+    def _check_excitation(self) -> None:
+        task, moments, statistics = self.task, self._moments, self.statistics
+        n, is_own = task.n_states, 2 * statistics.explored > statistics.samples
+        j = excitation.unexcited_input(moments, n, OWN_NOISE if is_own else excitation.LEAST_FREE)
+        if j is not None:
+            raise DesignError(
+                "excitation",
+                f"No excitation: {task.describe(n + j)} is constant in the data, or follows from "
+                "the state and the other actions, so its effect cannot be told. Add noise or steps "
+                "to it, with `exploration` or in the recording.",
+            )
+        means = moments.gram[0, 1 : 1 + n] / moments.samples
+        spreads = moments.gram.diagonal()[1 : 1 + n] / moments.samples - means**2
+        if (still := spreads < LEAST_MOTION**2).any():
+            raise DesignError(
+                "excitation",
+                f"Too little excitation: {task.describe(int(still.argmax()))} varies by under "
+                f"{LEAST_MOTION:.0%} of its bounds in the data. Move the plant further, or narrow "
+                "state_bounds.",
+            )
+        if not len(self.probes) and (levels := excitation.two_levels(moments)).any():
+            raise DesignError(
+                "excitation",
+                f"The weight of {task.describe(int(levels.argmax()))} in the reward cannot be told, "
+                "as it takes only two values in the data. Record a third level, or give the reward "
+                "as a function: fit(..., rewards=function).",
+            )
+
+
+def _too_few(statistics: Statistics, needed: int) -> str:
+    reason = f"Too few samples: this task needs at least {needed} usable rows, and more is better."
+    if statistics.steps >= 2 * needed:
+        reason += (
+            " Most rows were left out, for lying far outside the bounds, being at rest or ending"
+            " an episode, or were forgotten. Check the bounds and their units, and `forgetting`."
+        )
+    return reason

@@ -1,0 +1,230 @@
+"""The problem of a discounted task with no useful steady state: a swing-up, or a goal."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlspi._ext.law import Law
+from rlspi._ext.rollout import Rollout
+from rlspi._points import spread
+from rlspi._validation import Array
+from rlspi.design.evidence import Evidence
+from rlspi.design.manifold import Manifold
+from rlspi.design.outcome import Candidate, Claim, DesignError, show
+from rlspi.design.problem import OUTWARD, ControlProblem, Runs, Trial
+from rlspi.model.identified import Identified
+from rlspi.policy.laws import ControlLaw, LookaheadLaw
+
+# The model is believed this many half-widths beyond the bounds, and beyond the data. A hidden
+# state may go this far.
+PAST_BOX, PAST_DATA, FURTHEST_HIDDEN = 0.25, 0.15, 100.0
+STARTS = 64
+# A run lasts this many time constants of the discount, within these numbers of steps.
+TIME_CONSTANTS, HORIZONS = 2, (100, 1000)
+# An ending is a goal if it beats the best steady cost by this many standard deviations of the cost.
+GOAL = 0.1
+# The cost ignores the state if other states change it by less than this.
+IGNORED = 1e-3
+# A law must win this share of what a baseline leaves to be won, by this many standard errors, and
+# by more than rounding. On the ensemble it may lose this share of that gain.
+GAIN, SURE, ROUNDING, ENSEMBLE_LOSS = 0.05, 3.0, 1e-6, 0.25
+# Runs are followed for this many more half horizons. One drifts if a state moves the same way in
+# each, by this much in the later ones, and by this share of what it did in the earlier ones.
+LEGS, LEAST_DRIFT, UNDIMINISHED = 8, 0.002, 0.97
+# A run may end this many half-widths outside the bounds.
+SLACK = 0.02
+# A run has settled if it moves by under this many half-widths, seen after these further steps.
+SETTLED, GLANCES = 0.1, (7, 30)
+# `q` follows a run for this many horizons.
+Q_HORIZONS = 5
+
+
+class Reaching(ControlProblem):
+    """Leaving by a side where episodes end costs what their rewards say. Any other side has the
+    worst cost there is.
+
+    Attributes:
+        visited: Some of the measured states of the data, to go with `actions`.
+        costs: The cost of a step at each of those.
+        best: No run costs less.
+    """
+
+    required = 0.9
+
+    def __init__(self, evidence: Evidence, model: Identified) -> None:
+        super().__init__(evidence, model, evidence.cost(smooth=True))
+        n, p, statistics, forever = self.n, self.p, evidence.statistics, 1 / (1 - self.discount)
+        self.limits = self.box.copy()
+        self.limits[:, p:n] = OUTWARD * FURTHEST_HIDDEN
+        self.limits[:, :p] = OUTWARD * np.minimum(
+            OUTWARD * self.box[:, :p] + PAST_BOX, OUTWARD * statistics.alive + PAST_DATA
+        )
+        self.visited = statistics.visited
+        self.actions = self.box[:, n:].mean(0) + spread(len(self.visited), self.m)
+        self.costs = self.step_costs(self.visited)
+        self.horizon = int(np.clip(TIME_CONSTANTS * forever, *HORIZONS))
+
+        self.exits, self.terminal_sides = np.zeros((2, n)), np.zeros((2, n), bool)
+        staying = (self.costs.min() - GOAL * self.costs.std()) * forever
+        for side, i, endings in self.boundaries or ():
+            # After the end each reward is 0, and the last one takes the place of a usual one.
+            last = (self.cost.origin - endings[:, -1].mean()) / self.cost.scale - self.costs.mean()
+            self.exits[side, i] = (
+                self.cost.origin / self.cost.scale * forever + last / self.discount
+            )
+            self.terminal_sides[side, i], self.goals[side, i] = True, self.exits[side, i] < staying
+            # The boundary is somewhere between the living and the ended: assume the harder place.
+            nearest = endings[:, i].min() if side else endings[:, i].max()
+            self.limits[side, i] = nearest if self.goals[side, i] else statistics.alive[side, i]
+        worst = max(self.costs.max() * forever, *self.exits[self.terminal_sides], -np.inf)
+        self.exits[~self.terminal_sides] = worst
+        self.best = min(self.costs.min() * forever, self.exits.min())
+
+    def step_costs(self, states: Array) -> Array:
+        """At measured states, one for each of `actions`."""
+        return self.cost.terms.kernel(self.cost.weights[None])(np.c_[states, self.actions])[:, 0]
+
+    @cached_property
+    def manifold(self) -> Manifold:
+        return Manifold(self.visited)
+
+    def _new_rollout(self) -> Rollout:
+        kernel = self.terms.kernel(self.weights)
+        return Rollout(kernel, self.limits, self.exits, self.discount, self.manifold.ties)
+
+    def ignores_state(self) -> bool:
+        """Whether the reward, short of an ending, depends on the action alone."""
+        moved = self.step_costs(np.roll(self.visited, len(self.visited) // 2, 0))
+        return bool(np.abs(moved - self.costs).max() < IGNORED)
+
+    def initial_conditions(self, outputs: Array) -> Array:
+        queue = np.zeros((len(outputs), self.n - self.model.system.order))
+        return np.hstack([self.model.usual_state(outputs), queue])
+
+    def starts(self, seed: int) -> Array:
+        """Visited states, from the half of them that is further from the limits.
+
+        Exploration leaves the plant in states that nothing could save, so those are no fair test.
+        Each is as far as can be from those before it, or a good policy's own data would crowd out
+        the hard ones.
+        """
+        low, high = self.limits[:, : self.p]
+        out = np.abs(2 * self.visited - low - high) / (high - low)
+        out = out[:, self.manifold.free].max(1, initial=0)
+        inner = self.visited[out <= np.median(out)]
+        chosen = np.random.default_rng(seed).choice(inner, STARTS)
+        distances = np.full(len(inner), np.inf)
+        for k in range(1, STARTS):
+            distances = np.minimum(distances, np.square(inner - chosen[k - 1]).sum(1))
+            chosen[k] = inner[distances.argmax()]
+        return self.initial_conditions(chosen)
+
+    @cached_property
+    def _unseen(self) -> Array:
+        return self.starts(seed=2)
+
+    def baseline(self, law: ControlLaw) -> Trial:
+        runs = self.run(self.kernel_of(law), self._unseen, self.horizon)
+        return Trial(runs, runs.sides < 0)
+
+    def trial(self, law: ControlLaw) -> Trial:
+        runs = self.baseline(law).runs
+        succeeded, ends = self._follow(self.kernel_of(law), runs)
+        return Trial(runs._replace(ends=ends), succeeded)
+
+    def _follow(self, law: Law, runs: Runs) -> tuple[NDArray[np.bool_], Array]:
+        """Which runs do as they should, long after the discount has ceased to care, and their ends."""
+        path, sides = [runs.ends], runs.sides
+        while len(path) <= LEGS and (sides < 0).any():
+            leg = self.run(law, path[-1], self.horizon // 2)
+            path.append(np.where(sides[:, None] < 0, leg.ends, path[-1]))
+            sides = np.where(sides < 0, leg.sides, sides)
+        if self.goals.any():
+            return (sides >= 0) & self.goals.flat[sides], path[-1]
+        if len(path) <= LEGS:
+            return sides < 0, path[-1]
+        (low, high), measured = self.box[:, : self.p], np.array(path)[..., : self.p]
+        inside = ((measured[-1] > low - SLACK) & (measured[-1] < high + SLACK)).all(1)
+        moves = np.diff(measured, axis=0)
+        steady = np.abs(np.sign(moves).sum(0)) == LEGS
+        early, late = np.abs(moves.reshape(2, -1, *moves.shape[1:]).sum(1))
+        drifts = (steady & (late > UNDIMINISHED * early) & (late > LEAST_DRIFT)).any(1)
+        return (sides < 0) & inside & ~drifts, path[-1]
+
+    @property
+    def _deed(self) -> str:
+        return "reaches the goal" if self.goals.any() else "stays in range"
+
+    def failure(self, trial: Trial) -> DesignError:
+        sides = trial.runs.sides[~trial.succeeded & (trial.runs.sides >= 0)]
+        fault = (
+            f"; most often {self.describe_side(int(np.bincount(sides).argmax()))}"
+            if len(sides)
+            else ""
+        )
+        return DesignError(
+            "unstabilisable",
+            f"On the identified model, the best global policy found {self._deed} from only "
+            f"{trial.held:.0%} of the initial conditions{fault}. Gather more data, widen "
+            "action_bounds, or raise the discount so that a slow drift counts.",
+            trial.held,
+        )
+
+    def _least(self, trial: Trial) -> Array:
+        """What no run of one horizon could cost less than."""
+        share = 1 if self.goals.any() else 1 - self.discount**self.horizon
+        least: Array = np.minimum(self.best * share, trial.runs.costs)
+        return least
+
+    def prefers(self, trial: Trial, baseline: Trial) -> bool:
+        gains, left = (
+            baseline.runs.costs - ours for ours in (trial.runs.costs, self._least(trial))
+        )
+        error = gains.std() / np.sqrt(len(gains))
+        return bool(gains.mean() > max(SURE * error, GAIN * left.mean(), ROUNDING))
+
+    def bears_out(self, law: ControlLaw, trial: Trial, open_loop: Trial) -> bool:
+        loss = (self.baseline(law).runs.costs - trial.runs.costs).mean()
+        return bool(loss <= ENSEMBLE_LOSS * (open_loop.runs.costs - trial.runs.costs).mean())
+
+    def conclude(self, law: ControlLaw, trial: Trial, open_loop: Trial) -> Candidate:
+        p, scale, runs = self.p, self.cost.scale, trial.runs
+        gain = scale * (open_loop.runs.costs - runs.costs).mean()
+        reason = (
+            f"the global policy {self._deed} from {trial.held:.0%} of {STARTS} visited states, and "
+            f"returns {gain:.4g} over no control."
+        )
+        if isinstance(law, LookaheadLaw):
+            ends = runs.ends[:, :p]
+            state = self.task.scaling.to_user(
+                ends[np.square(ends - np.median(ends, 0)).sum(1).argmin()]
+            )
+            law = replace(law, centre=np.concatenate([state, law.kernel_for(self.task)(state)]))
+        if not self.goals.any():
+            reason += self._long_run(law, runs.ends[trial.succeeded])
+        # Some runs from the region may fail, so no single failure disproves the claim.
+        region = np.array([self._unseen[:, :p].min(0), self._unseen[:, :p].max(0)])
+        target = self.task.scaling.to_scaled(law.centre[:p])
+        claim = Claim(region, target, not self.goals.any())
+        return Candidate(
+            law, reason, scale * float((runs.costs - self._least(trial)).mean()), trial.held, claim
+        )
+
+    def _long_run(self, law: ControlLaw, ends: Array) -> str:
+        """Whether the runs come to rest: beating no control does not say that they do."""
+        later = [self.run(self.kernel_of(law), ends, steps).ends for steps in GLANCES]
+        resting = float((np.ptp([ends, *later], axis=0)[:, : self.p].max(1) < SETTLED).mean())
+        if resting >= self.required:
+            return f" Its runs settle, typically at x = {show(law.centre[: self.p])}."
+        return (
+            f" {1 - resting:.0%} of its runs keep moving; if they should settle, gather more data."
+        )
+
+    def action_values(self, law: ControlLaw, z: Array) -> Array:
+        costs = self.costs_after(law, z, Q_HORIZONS * self.horizon)
+        values: Array = self.cost.origin / (1 - self.discount) - self.cost.scale * costs
+        return values

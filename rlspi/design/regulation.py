@@ -1,0 +1,278 @@
+"""The problem of holding a steady state.
+
+A reward may have a slope there, which the costate balances. Adding the costate times the change in
+state to the cost removes that slope, and changes every policy's return alike.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from rlspi._ext.rollout import Rollout
+from rlspi._points import spread
+from rlspi._riccati import Linear, solve_riccati
+from rlspi._validation import Array
+from rlspi.design import diagnose, lqr
+from rlspi.design.evidence import Evidence
+from rlspi.design.operating_point import Derivatives, convex, costate_map, find_operating_point
+from rlspi.design.outcome import Candidate, Claim, DesignError, show
+from rlspi.design.problem import OUTWARD, ControlProblem, Runs, Trial
+from rlspi.policy.laws import ControlLaw
+
+# The initial conditions of `verify` cover this share of the region that the data covers. There
+# are this many for up to two states, and twice as many for more; the search uses other ones.
+COVER, STARTS, OTHER_POINTS = 0.7, 64, 10_000
+# A run has converged within this share of the region. One that the linear loop says is still on
+# its way may be this many times further out than that loop puts it.
+RADIUS, SLOW_SLACK = 0.02, 1.5
+# Runs may go beyond the data by this share of its half-width in a state that the model is curved
+# in, or by this share if the fit is exact, but no further than this from the middle of the bounds.
+# In a state that it is linear in, they may go this far.
+PAST_DATA, PAST_EXACT_DATA, FURTHEST, FURTHEST_IF_LINEAR = 0.6, 1.5, 2.5, 100.0
+# A good policy settles in this many time constants, within these numbers of steps. `verify` waits
+# this many times as long.
+TIME_CONSTANTS, HORIZONS, PATIENCE = 10, (300, 4000), 5
+# A law may cost this share more than a baseline, or this much more than no control on a member of
+# the ensemble, where it may also lose this share of the initial conditions.
+TIE, ENSEMBLE_TIE, ENSEMBLE_LOSS = 0.005, 0.02, 0.1
+# A cost that is flat to second order has no LQR, so it is given this share of its usual size as
+# curvature, or failing that, this share.
+CURVATURE_FLOORS = 1e-9, 1e-3
+# The real loop is watched over this many of its time constants, up to this many steps.
+WATCHED_TIME_CONSTANTS, LONGEST_WATCH = 3, 100_000
+# `q` follows a run for this many steps, or until it is this near.
+Q_STEPS, Q_RADIUS = 20_000, 1e-5
+ROUNDING, COSTATE_CUTOFF = 1e-9, 1e-6
+
+
+class Regulation(ControlProblem):
+    """The change in state and the cost are both 0 at `point`, the steady state (x, u).
+
+    Attributes:
+        drift: The change in state there by the model, which is taken out.
+        region: The box of measured states that the data covers, within the bounds.
+        typical: The usual size of the cost.
+    """
+
+    required = 1.0
+
+    def __init__(self, evidence: Evidence, point: Array | None = None) -> None:
+        """`point` is the measured state and the action, if the steady state is not to be found."""
+        super().__init__(evidence, evidence.model(), evidence.cost())
+        n, p, task, weights = self.n, self.p, self.task, self.weights
+        self.is_declared = task.equilibrium is not None and task.equilibrium[1] is not None
+        self.point = (
+            find_operating_point(self, self.terms, weights) if point is None else self._whole(point)
+        )
+        self.centre, self.cover = task.scaling.to_user(self.point[self.measured]), COVER
+        values, jacobian, hessian = (
+            a[0] for a in Derivatives(self.terms, weights)(self.point[None])
+        )
+        self.drift, self.rest_cost, self.jacobian = values[:n], float(values[n]), jacobian[:n]
+        weights[:, 0] -= values
+
+        gradient = jacobian[n]
+        if task.equilibrium is not None and task.equilibrium[1] is None:
+            # With a set point alone, effort counts from the steady input.
+            self._tilt(-gradient * (np.arange(len(gradient)) >= n))
+            gradient[n:] = 0
+        self.typical = diagnose.typical_cost(self)
+        free = (np.abs(self.box - self.point).min(0) > ROUNDING) | (np.arange(len(gradient)) < n)
+        balance = costate_map(self.jacobian, self.discount)
+        self.costate = np.linalg.lstsq(balance.T[free], -gradient[free], COSTATE_CUTOFF)[0]
+        self.unbalanced = (gradient + self.costate @ balance) * free
+        weights[n] += self.discount * self.costate @ weights[:n]
+        self._tilt(-(1 - self.discount) * np.r_[self.costate, np.zeros(self.m)] - self.unbalanced)
+        if np.abs(self.costate).max() > ROUNDING:
+            hessian = Derivatives(self.terms, weights[n:])(self.point[None])[2][0]
+        self.hessian = hessian
+
+        self.region = self.system.reach[:, :p].clip(*self.box[:, :p])
+        self.limits, self.exits = self._validity_region(), np.full((2, n), np.inf)
+        self.terminal_sides = np.zeros((2, n), bool)
+        for side, state, _ in self.boundaries or ():
+            # The boundary is somewhere between the living and the ended: assume the harder place.
+            self.terminal_sides[side, state] = True
+            self.limits[side, state] = evidence.statistics.alive[side, state]
+        self.region = OUTWARD * np.maximum(
+            OUTWARD * self.region.clip(*self.limits[:, :p]), OUTWARD * self.point[:p]
+        )
+        self.size = float(np.ptp(self.region, axis=0).max() / 2)
+
+    def _whole(self, point: Array) -> Array:
+        order, (outputs, action) = self.model.system.order, np.split(point, [self.p])
+        queue = action.repeat(self.model.system.delays)
+        whole = np.concatenate([self.model.usual_state(outputs), queue, action])
+        return self.system.at_rest(whole, np.arange(self.p, order))
+
+    def _tilt(self, slope: Array) -> None:
+        self.weights[self.n, 1 : 1 + len(slope)] += slope
+        self.weights[self.n, 0] -= slope @ self.point
+
+    def _validity_region(self) -> Array:
+        n, terms, reach = self.n, self.terms, self.system.reach
+        dynamics = self.weights[:n].any(0) & (terms.degrees > 1) & ~terms.has_ramp
+        cost = (self.weights[n] != 0) & (terms.degrees > 2)
+        curved = terms.exponents[dynamics | cost, : n + self.m].any(0)
+        past = PAST_DATA if len(self.model.ensemble) else PAST_EXACT_DATA
+        middle, half = self.box.mean(0), np.maximum(1, np.ptp(self.box, axis=0) / 2)
+        beyond = OUTWARD * (reach - middle) + past * np.ptp(reach, axis=0) / 2
+        limits: Array = middle + OUTWARD * np.where(
+            curved, np.minimum(beyond, FURTHEST * half), FURTHEST_IF_LINEAR
+        )
+        return limits
+
+    def _adapt(self) -> None:
+        values, jacobian, _ = Derivatives(self.terms, self.weights[: self.n])(self.point[None])
+        self.drift, self.jacobian = values[0], jacobian[0]
+        self.weights[: self.n, 0] -= self.drift
+
+    @property
+    def a(self) -> Array:
+        return np.eye(self.n) + self.jacobian[:, : self.n]
+
+    @property
+    def b(self) -> Array:
+        return self.jacobian[:, self.n :]
+
+    def _new_rollout(self) -> Rollout:
+        return self.rollout_within(self.limits)
+
+    def rollout_within(self, limits: Array) -> Rollout:
+        kernel, target = self.terms.kernel(self.weights), self.point[: self.n]
+        return Rollout(kernel, limits, self.exits, self.discount, None, target, self.linear.value)
+
+    def initial_conditions(self, outputs: Array) -> Array:
+        states, order = np.tile(self.point[: self.n], (len(outputs), 1)), self.model.system.order
+        states[:, self.p : order] += (outputs - self.point[: self.p]) @ self.model.hidden[:, 1:].T
+        states[:, : self.p] = outputs
+        return states
+
+    def covered(self, share: float) -> Array:
+        """That share of the region, about the steady state."""
+        box: Array = self.point[: self.p] + share * (self.region - self.point[: self.p])
+        return box
+
+    def starts(self, count: int, share: float, skip: int = 0) -> Array:
+        low, high = self.covered(share)
+        return self.initial_conditions(
+            (low + high + spread(count, self.p, skip) * (high - low)) / 2
+        )
+
+    @cached_property
+    def state_feedback(self) -> tuple[Linear, Array]:
+        """The LQR on the whole state, and its cost matrix."""
+        cost = self.hessian / 2
+        for floor in (None, *CURVATURE_FLOORS):
+            tried = cost if floor is None else convex(cost, floor * self.typical)
+            if (solution := self._riccati(tried)) is not None:
+                return solution, tried
+            diagnose.check_curvature(self)
+        raise diagnose.unstabilisable(self)
+
+    def _riccati(self, cost: Array) -> Linear | None:
+        a, b = np.sqrt(self.discount) * self.a, np.sqrt(self.discount) * self.b
+        found = solve_riccati(a, b, cost, self.typical)
+        return found if found and lqr.radius(a - b @ found.gain) < 1 - ROUNDING else None
+
+    def gain_for(self, action_weight: float) -> Linear | None:
+        """The best linear law on the measured states, with the actions weighted that much more."""
+        n, p, (found, own) = self.n, self.p, self.state_feedback
+        cost = action_weight * own
+        cost[:n, :n] = own[:n, :n]
+        whole = found if action_weight == 1 else self._riccati(cost)
+        if whole is None or n == p:
+            return whole
+        starts, root = self.starts(STARTS, 1) - self.point[:n], np.sqrt(self.discount)
+        guess = np.linalg.lstsq(starts[:, :p], starts @ whole.gain.T)[0].T
+        return lqr.output_feedback(root * self.a, root * self.b, cost, starts, guess)
+
+    @cached_property
+    def linear(self) -> Linear:
+        if (found := self.gain_for(1)) is None:
+            raise DesignError(
+                "unstabilisable",
+                "No feedback on the measured states alone was found that stabilises the plant, "
+                "although feedback on all of its states would.",
+            )
+        return found
+
+    @cached_property
+    def horizon(self) -> int:
+        """Steps in which a good policy should settle."""
+        slowest = min(lqr.radius(lqr.closed_loop(self.a, self.b, self.linear.gain)), 1 - ROUNDING)
+        return int(np.clip(TIME_CONSTANTS / (1 - slowest), *HORIZONS))
+
+    @property
+    def no_control(self) -> ControlLaw:
+        return replace(super().no_control, centre=self.centre)
+
+    def scaled_gain(self, law: ControlLaw) -> Array:
+        unit = self.task.scaling.half_width
+        gain: Array = law.gain(self.task) * unit[: self.p] / unit[self.p :, None]
+        return gain
+
+    def closed_loop(self, law: ControlLaw) -> Array:
+        return lqr.closed_loop(self.a, self.b, self.scaled_gain(law))
+
+    def _runs(self, law: ControlLaw, steps: int) -> tuple[Array, Runs, Array]:
+        starts = self.starts(STARTS * (1 if self.p < 3 else 2), self.cover, OTHER_POINTS)
+        runs = self.run(self.kernel_of(law), starts, steps, RADIUS * self.size)
+        return starts, runs, np.abs(runs.ends - self.point[: self.n])[:, : self.p].max(1)
+
+    def trial(self, law: ControlLaw) -> Trial:
+        closed, steps = self.closed_loop(law), PATIENCE * self.horizon
+        is_stable, allowed = lqr.radius(closed) < 1, RADIUS * self.size
+        starts, runs, distance = self._runs(law, steps if is_stable else HORIZONS[0])
+        if is_stable and distance.max() > allowed:
+            # A mode that no action can hurry is allowed its time.
+            left = (starts - self.point[: self.n]) @ np.linalg.matrix_power(closed, steps).T
+            allowed = SLOW_SLACK * (allowed + np.abs(left).max(1))
+        return Trial(runs, is_stable & (runs.sides < 0) & (distance <= allowed))
+
+    def baseline(self, law: ControlLaw) -> Trial:
+        _, runs, distance = self._runs(law, self.horizon)
+        return Trial(runs, (runs.sides < 0) & (distance <= RADIUS * self.size))
+
+    def failure(self, trial: Trial) -> DesignError:
+        return diagnose.divergence(self, trial)
+
+    def prefers(self, trial: Trial, baseline: Trial, tie: float = TIE) -> bool:
+        ours, theirs = (each.runs.costs[trial.succeeded].mean() for each in (trial, baseline))
+        return bool(ours <= theirs + tie * abs(ours))
+
+    def bears_out(self, law: ControlLaw, trial: Trial, open_loop: Trial) -> bool:
+        own = self.trial(law)
+        if own.held < trial.held - ENSEMBLE_LOSS:
+            return False
+        return self.prefers(own, self.baseline(self.no_control), ENSEMBLE_TIE)
+
+    def conclude(self, law: ControlLaw, trial: Trial, open_loop: Trial) -> Candidate:
+        p, gain, closed = self.p, self.scaled_gain(law), self.closed_loop(law)
+        diagnose.check_steady_input(self, closed)
+        margins, region = lqr.margins(self.a, self.b, gain), self.covered(self.cover)
+        shaken = (self.system.gain - self.b @ gain) * np.sqrt(self.model.noise)
+        jitter = lqr.lyapunov(closed, shaken @ shaken.T).diagonal()[:p] + self.model.noise
+        slowest = min(WATCHED_TIME_CONSTANTS / (1 - lqr.radius(closed)), LONGEST_WATCH)
+        settling = max(trial.runs.steps, int(slowest))
+        claim = Claim(region, self.point[:p], True, settling, float(np.sqrt(jitter.max())), margins)
+        low, high = self.task.scaling.to_user(region)
+        # The target's last digits are rounding, by the measure of its bounds.
+        centre = self.centre * (np.abs(self.centre) > ROUNDING * self.task.scaling.half_width)
+        reason = (
+            f"the closed loop converges to x = {show(centre[:p])}, u = {show(centre[p:])} from all "
+            f"{len(trial.succeeded)} initial conditions between {show(low)} and {show(high)}. "
+            f"Margins: gain {margins[0]:.3g}, delay {margins[1]:.3g} steps."
+        )
+        return Candidate(law, reason, float(trial.runs.costs.mean()) * self.cost.scale, 1.0, claim)
+
+    def action_values(self, law: ControlLaw, z: Array) -> Array:
+        """With no discount, returns are measured from the reward at the steady state."""
+        offsets = self.initial_conditions(z[:, : self.p]) - self.point[: self.n]
+        costs = self.costs_after(law, z, Q_STEPS, Q_RADIUS) + offsets @ self.costate
+        rest = self.cost.origin - self.cost.scale * self.rest_cost
+        values: Array = -self.cost.scale * costs
+        return values + (rest / (1 - self.discount) if self.discount < 1 else 0)

@@ -1,0 +1,140 @@
+"""`identify`: from recordings to a model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rlspi._validation import Array, as_positive
+from rlspi.data.segments import Segments
+from rlspi.model.excitation import unexcited_input
+from rlspi.model.model import Model
+from rlspi.model.regression import Moments, row_terms
+from rlspi.model.search import LEAST_ROWS, SEARCH_ROWS, Options, search
+from rlspi.model.trials import as_trials
+from rlspi.task import MAX_VARIABLES, Scaling, numbered
+
+TOP_DEGREE = 5
+# A longer recording is thinned to this many rows, in pieces taken evenly from all of it.
+MOST_ROWS = 32_768
+# A fit needs this many rows for each output and input.
+ROWS_PER_VARIABLE = 10
+# A signal's range leaves out this share at each end, if that makes it this many times narrower.
+TAIL, WILD = 0.01, 3.0
+# Signals are measured from their own zero if it is within this many half-widths of their middle.
+NEAR_ZERO = 0.5
+
+
+def identify(
+    outputs: Any,
+    actions: Any,
+    disturbances: Any = None,
+    dt: float | None = None,
+    *,
+    data: Any = None,
+    time: str | int | None = None,
+    encoding: str | None = None,
+) -> Model:
+    """Find a model of a plant from recordings: its dead times, hidden states, order and terms.
+
+    The recordings may be noisy, in closed loop and have spikes. The inputs need some variation that
+    does not follow from the outputs.
+
+    Args:
+        outputs: The readings, one row for each sample in time order; or a list of such arrays, one
+            for each trial.
+        actions: In each row, what was applied after that row's reading.
+        disturbances: Inputs that were measured but not chosen.
+        dt: The sample time.
+        data: A DataFrame, the path of a log, or a list of those. The first three arguments then
+            name its columns.
+        time: The column of `data` that shows the sample time, gaps and resets.
+        encoding: That of a text log, if it is not UTF-8.
+    """
+    dt = None if dt is None else as_positive(dt, "dt")
+    if data is not None:
+        signals, dt, names = read_signals(outputs, actions, disturbances, dt, data, time, encoding)
+        return identify_signals(signals, dt, names)
+    if time is not None or encoding is not None:
+        raise TypeError("time and encoding describe a log: give it as data=, and name its columns")
+    if outputs is None or actions is None:
+        raise TypeError("identify needs both outputs and actions")
+    signals = {"outputs": outputs, "actions": actions, "disturbances": disturbances}
+    return identify_signals(as_trials(signals), dt, None)
+
+
+def read_signals(
+    outputs: Any,
+    actions: Any,
+    disturbances: Any,
+    dt: float | None,
+    data: Any,
+    time: Any,
+    encoding: Any,
+) -> tuple[dict[str, list[Array]], float | None, list[str]]:
+    """The unbroken runs of those columns, the sample time and the columns' names."""
+    from rlspi.logs import segments
+
+    given = {"outputs": outputs, "actions": actions, "disturbances": disturbances}
+    columns = [[] if c is None else [c] if np.ndim(c) == 0 else list(c) for c in given.values()]
+    if not (columns[0] and columns[1]):
+        raise ValueError("outputs and actions must each name at least one column")
+    wanted = [column for role in columns for column in role]
+    runs, dt, names = segments(data, wanted, time, dt, encoding, len(columns[0]))
+    ends = np.cumsum([0, *map(len, columns)])
+    signals = {
+        role: [run[:, ends[i] : ends[i + 1]] for run in runs] for i, role in enumerate(given)
+    }
+    return signals, dt, names
+
+
+def identify_signals(
+    signals: dict[str, list[Array]], dt: float | None, names: list[str] | None
+) -> Model:
+    roles = [signals[role] for role in ("outputs", "actions", "disturbances")]
+    steps = sum(max(0, len(trial) - 1) for trial in roles[0])
+    p, m, extra = (role[0].shape[1] if role else 0 for role in roles)
+    size = p + m + extra
+    if size > MAX_VARIABLES:
+        raise ValueError(f"{size} outputs and inputs pass the limit of {MAX_VARIABLES} in all")
+    if steps < (needed := max(LEAST_ROWS, ROWS_PER_VARIABLE * size)):
+        raise ValueError(
+            f"Too few rows: these make {steps} steps, and a model needs {needed} or more"
+        )
+    if not (p and m):
+        raise ValueError("outputs and actions must each have at least one column")
+    labels = names or [*numbered("y", p), *numbered("u", m), *numbered("d", extra)]
+    inputs = [np.hstack(parts) for parts in zip(*roles[1:], strict=True)]
+    raw = Segments.from_trials(roles[0], inputs)
+    scaling = _scaling(np.hstack([raw.outputs, raw.inputs]), labels)
+    data = raw.thinned(MOST_ROWS).scaled(scaling)
+
+    some = data.thinned(SEARCH_ROWS)
+    points = np.hstack([some.outputs, some.inputs])
+    moments = Moments.of(row_terms(points, TOP_DEGREE, None), points, points[:, :0], some.weights)
+    if (unexcited := unexcited_input(moments, p)) is not None:
+        raise ValueError(
+            f"No excitation: {labels[p + unexcited]} follows from the outputs and the other inputs, "
+            "so its effect cannot be told. Record with noise or steps on it, or on the set point"
+        )
+    zeros = scaling.to_scaled(np.zeros(size))
+    return Model(search(data, Options(TOP_DEGREE, zeros)), scaling, labels, m, dt)
+
+
+def _scaling(rows: Array, labels: list[str]) -> Scaling:
+    """To the range of each signal, about a round number."""
+    bounds = np.array([rows.min(0), rows.max(0)])
+    if not (width := bounds[1] - bounds[0]).all():
+        i = int(width.argmin())
+        raise ValueError(
+            f"{labels[i]} is {rows[0, i]:g} throughout, so nothing can be learned of it"
+        )
+    bulk = np.quantile(rows[:: 1 + len(rows) // MOST_ROWS], [TAIL, 1 - TAIL], axis=0)
+    narrower = bulk[1] - bulk[0]
+    bounds = np.where((narrower > 0) & (width > WILD * narrower), bulk, bounds)
+    middle, half = bounds.mean(0), (bounds[1] - bounds[0]) / 2
+    grid = 10 ** np.floor(np.log10(half / 2))
+    return Scaling(
+        bounds, np.where(np.abs(middle) < NEAR_ZERO * half, 0, np.round(middle / grid) * grid)
+    )

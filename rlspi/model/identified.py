@@ -1,0 +1,93 @@
+"""An identified model as plain arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlspi._validation import Array, Indices, check_finite
+from rlspi.model.subspace import MOST_LAGS
+from rlspi.model.system import System
+from rlspi.model.terms import Terms
+from rlspi.model.validation import Validation
+
+# No fit makes a term of higher degree, and a file's kernel would take time by it.
+MOST_DEGREE = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Identified:
+    """A model, with what is known of its errors, in scaled units.
+
+    Attributes:
+        validation: None if no rows were kept to hold out.
+        noise: The variance of each output's one-step error.
+        ensemble: Other values of W that fit the data nearly as well.
+        hidden: The usual hidden states, as a linear function of (1, outputs).
+        spikes: The steps whose readings were left out.
+    """
+
+    system: System
+    validation: Validation | None
+    noise: Array
+    ensemble: Array
+    hidden: Array
+    spikes: Indices
+
+    def usual_state(self, outputs: Array) -> Array:
+        """The whole state that most often went with these outputs."""
+        return np.concatenate([outputs, self.hidden[:, 0] + outputs @ self.hidden[:, 1:].T], -1)
+
+    def arrays(self) -> dict[str, Any]:
+        system, checked = self.system, self.validation
+        parts = {"exponents": system.terms.exponents, "ramps": system.terms.ramps}
+        parts |= {name: getattr(system, name) for name in ("weights", "gain", "delays", "reach")}
+        parts |= {name: getattr(self, name) for name in ("noise", "ensemble", "hidden", "spikes")}
+        return parts | (
+            {name: np.array(value) for name, value in vars(checked).items()} if checked else {}
+        )
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Any], outputs: int, inputs: int) -> Identified:
+        """Refuse arrays from a file that do not fit together, before a kernel reads them."""
+        n, size, ramps = len(arrays["gain"]), len(arrays["exponents"]), arrays["ramps"]
+        shapes: dict[str, tuple[int, ...]] = {
+            "exponents": (size, n + inputs + 2 * len(ramps)),
+            "ramps": (len(ramps), 3),
+            "weights": (n, size),
+            "gain": (n, outputs),
+            "delays": (inputs,),
+            "reach": (2, n + inputs),
+            "noise": (outputs,),
+            "ensemble": (len(arrays["ensemble"]), n, size),
+            "hidden": (n - outputs, 1 + outputs),
+            "spikes": (len(arrays["spikes"]),),
+        }
+        if "fit" in arrays:
+            shapes |= {"fit": (outputs,), "error": (outputs,), "horizon": ()}
+        for name, shape in shapes.items():
+            if check_finite(arrays[name], name).shape != shape:
+                raise ValueError(f"the model's {name} has shape {arrays[name].shape}, not {shape}")
+        exponents, delays = arrays["exponents"], arrays["delays"]
+        linear = np.eye(1 + n + inputs, exponents.shape[1], -1)
+        if not (
+            exponents.dtype.kind == delays.dtype.kind == "i"
+            and np.array_equal(exponents[: len(linear)], linear)
+            and 0 <= exponents.min() <= exponents.max() <= MOST_DEGREE
+            and 0 <= delays.min() <= delays.max() <= MOST_LAGS
+            and np.isin(ramps[:, 0], np.arange(n + inputs)).all()
+        ):
+            raise ValueError("the model's terms or dead times are out of range")
+        weights, gain, reach, noise, ensemble, hidden = (
+            arrays[name].astype(float)
+            for name in ("weights", "gain", "reach", "noise", "ensemble", "hidden")
+        )
+        checked = (
+            Validation(arrays["fit"], arrays["error"], int(arrays["horizon"]))
+            if "fit" in arrays
+            else None
+        )
+        system = System(Terms(exponents, ramps.astype(float)), weights, gain, delays, reach)
+        return cls(system, checked, noise, ensemble, hidden, arrays["spikes"])

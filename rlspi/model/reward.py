@@ -1,0 +1,68 @@
+"""The cost of a step, as a function of the measured state and the action."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlspi._validation import Array
+from rlspi.data.segments import weights_within_bounds
+from rlspi.model.regression import Moments, Regression, choose_terms, row_terms
+from rlspi.model.search import SEARCH_ROWS, Options
+from rlspi.model.terms import Terms
+from rlspi.model.validation import EVERY
+
+# A polynomial that leaves less than this share of the reward's variance needs no rival.
+SMOOTH = 1e-6
+# A fit with ramps must leave less than this share of the polynomial's held-out error.
+CLEAR_GAIN = 0.5
+# Errors count relative to the cost, down to this quantile of the costs. A controller lives where
+# the cost is low, and a wall far away must not ripple there.
+LOW_COSTS = 0.25
+# The fit to stored rows needs this many for each quadratic term.
+ROWS_PER_TERM = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Cost:
+    """`weights` on `terms` give `(origin - reward) / scale`."""
+
+    terms: Terms
+    weights: Array
+    origin: float
+    scale: float
+
+
+def fit_cost(
+    summed: Moments, origin: float, rows: Array, probes: Array, middle: Array, options: Options
+) -> Cost:
+    """From the sums of the rewards less `origin`, and from rows (x, u, reward).
+
+    `probes` are rows from a reward that is known as a function. They reach where the data does not.
+    """
+    rows = np.concatenate([rows[:: 1 + len(rows) // SEARCH_ROWS], probes])
+    points, rewards = np.ascontiguousarray(rows[:, :-1]), rows[:, -1:] - origin
+    weights = weights_within_bounds(points - middle)
+    if len(probes):
+        summed = Moments.of(row_terms(points, options.top_degree, None), points, rewards, weights)
+    fit = choose_terms(summed, 2)
+    scale, quadratic = float(np.sqrt(fit.spread[0])) or 1.0, int((summed.terms.degrees <= 2).sum())
+    is_rough = fit.unexplained > SMOOTH and fit.terms.degrees.max() > 2
+    if is_rough and options.zeros is not None and len(rows) > ROWS_PER_TERM * quadratic:
+        fit = _with_ramps(fit, points, rewards, weights, options)
+    return Cost(fit.terms, -fit.weights[0] / scale, origin, scale)
+
+
+def _with_ramps(
+    smooth: Regression, points: Array, rewards: Array, weights: Array, options: Options
+) -> Regression:
+    costs = rewards.max() - rewards[:, 0]
+    low = np.quantile(costs, LOW_COSTS) or costs.mean()
+    weights, held = weights * low / np.maximum(costs, low), np.arange(len(costs)) % EVERY == 0
+    terms = row_terms(points, options.top_degree, options.zeros)
+    rival = choose_terms(Moments.of(terms, points, rewards, weights * ~held), 2)
+    ours, theirs = (
+        np.square(held * weights * (rewards - fit(points))[:, 0]).sum() for fit in (rival, smooth)
+    )
+    return rival.refitted(points, rewards, weights) if ours < CLEAR_GAIN * theirs else smooth

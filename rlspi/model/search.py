@@ -1,0 +1,316 @@
+"""Choose a model: candidates grow more complex for as long as their held-out error falls.
+
+1. A regression of each change in state on the readings. If it leaves next to nothing, the states
+   are whole and clean, and it is the model.
+2. The same without outliers, at lower degrees, and with ramps.
+3. For rows in order: the prediction-error method, with the dead times of a long ARX fit, and with
+   ever more hidden states.
+4. For a stable plant in open loop: the same, fitted to its free run.
+
+The winner is fitted again on all the rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from math import log
+
+import numpy as np
+
+from rlspi._validation import Array, Indices
+from rlspi.data.segments import Segments
+from rlspi.model import subspace
+from rlspi.model.identified import Identified
+from rlspi.model.refine import Estimate, Readings, add_terms, refine, resampled_errors
+from rlspi.model.regression import Moments, Regression, choose_terms, row_terms, without_outliers
+from rlspi.model.robust import outlier_limit
+from rlspi.model.system import System
+from rlspi.model.terms import Terms, monomials
+from rlspi.model.validation import HeldOut, Validation
+
+# A regression that leaves less than this share of each change in state needs no rival, and one
+# that leaves less than this has no error worth an ensemble.
+CLEAN, EXACT = 1e-3, 1e-8
+# Candidates are compared on up to this many rows, and need at least this many.
+SEARCH_ROWS, LEAST_ROWS = 4096, 64
+# A clean regression is validated on this many rows, with free runs of this many steps in all.
+GLANCE_ROWS, GLANCE_WORK = 1024, 512
+# The last fit takes as many rows as keep its Jacobian to this many entries.
+FINAL_WORK = 4_000_000
+# A more complex candidate must lower the score by this much, plus this over the root of the
+# number of held-out readings.
+MARGIN, CHANCE = 0.02, 0.5
+# Free runs last this long for a stable plant in open loop. Feedback makes the inputs tell of the
+# noise, which long runs would reward, so then they last this long, or until errors grow this much.
+LONG_HORIZON, HORIZON, GROWTH = 128, 16, 3.0
+# Readings that give a segment's starting state, after its dead time.
+LEAD = 3
+# There are up to this many hidden states, or one for each output and input if that is more, but
+# never more states than this in all. The search ends after this many orders without a gain.
+MOST_HIDDEN, MOST_STATES, PATIENCE = 9, 24, 2
+# Curved terms are added in up to this many rounds.
+ROUNDS = 2
+# The ensemble has this many pairs of models, at this many standard errors.
+PAIRS, STANDARD_ERRORS = 3, 2.0
+# The first states of this many segments show where hidden states begin; else all states do.
+LEAST_TRIALS = 16
+# The curved terms that the search for dead times allows for.
+MOST_CURVED = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """`zeros` is where the user's own zero of each variable lies, or None to allow no ramps."""
+
+    top_degree: int
+    zeros: Array | None
+
+
+def search(
+    data: Segments, options: Options, summed: tuple[Regression, Array] | None = None
+) -> Identified:
+    """The best model of the rows. `summed` is a regression on more of them, with their box."""
+    if summed is not None and (summed[0].unexplained < CLEAN or len(data.origins()) < LEAST_ROWS):
+        return validated(*summed, data)
+    return _Search(data, options, summed).run()
+
+
+def unvalidated(fit: Regression, reach: Array) -> Identified:
+    return _from_regression(fit, reach, None)
+
+
+def validated(fit: Regression, reach: Array, data: Segments) -> Identified:
+    """A regression as the model, with a glance at its held-out error."""
+    system, data = _as_system(fit, reach), data.thinned(GLANCE_ROWS)
+    if len(data.origins()) < max(LEAST_ROWS, 2 * len(fit.terms)):
+        return _from_regression(fit, reach, None)
+    split, used = HeldOut(data, 1, _horizon(system), GLANCE_WORK), np.ones(data.outputs.shape, bool)
+    training = fit.refitted(*_transitions(data, split))
+    runs = split.free_runs(replace(system, weights=training.weights), data.outputs, used)
+    return _from_regression(fit, reach, split.report(runs, used))
+
+
+def _transitions(data: Segments, split: HeldOut | None = None) -> tuple[Array, Array, Array]:
+    """The points (x, u), the changes in state, and weights that are 0 where they are held out."""
+    rows = data.origins()
+    weights = data.weights[rows] * (1 if split is None else ~split.held[rows + 1])
+    before = data.outputs[rows]
+    return np.hstack([before, data.inputs[rows]]), data.outputs[rows + 1] - before, weights
+
+
+def _as_system(fit: Regression, reach: Array) -> System:
+    p = len(fit.weights)
+    gain = np.eye(p) + fit.weights[:, 1 : 1 + p]
+    return System(fit.terms, fit.weights, gain, np.zeros(fit.terms.variables - p, np.intp), reach)
+
+
+def _from_regression(
+    fit: Regression, reach: Array, validation: Validation | None, spikes: Indices | None = None
+) -> Identified:
+    errors = fit.errors(PAIRS) if fit.unexplained > EXACT else np.zeros((0, *fit.weights.shape))
+    return Identified(
+        *(_as_system(fit, reach), validation, fit.noise, _ensemble(fit.weights, errors)),
+        *(np.zeros((0, 1 + len(fit.weights))), np.zeros(0, np.intp) if spikes is None else spikes),
+    )
+
+
+def _ensemble(weights: Array, errors: Array) -> Array:
+    return weights + STANDARD_ERRORS * np.concatenate([errors, -errors])
+
+
+def _radius(system: System) -> float:
+    a = np.eye(system.order) + system.weights[:, 1 : 1 + system.order]
+    return float(np.abs(np.linalg.eigvals(a)).max())
+
+
+def _horizon(system: System) -> int:
+    radius = _radius(system)
+    return HORIZON if radius <= 1 else int(np.clip(log(GROWTH) / log(radius), 2, HORIZON))
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    score: float
+    finish: Callable[[], Identified]
+
+
+class _Search:
+    def __init__(
+        self, data: Segments, options: Options, summed: tuple[Regression, Array] | None
+    ) -> None:
+        self.everything, self.data = data, data.thinned(SEARCH_ROWS)
+        self.options, self.summed = options, summed
+        self.p, self.m = data.outputs.shape[1], data.inputs.shape[1]
+        self.lags = subspace.history(self.data)
+        points, changes, weights = _transitions(self.data)
+        plain = row_terms(points, options.top_degree, None)
+        first = choose_terms(Moments.of(plain, points, changes, weights), 1)
+        self.inliers = without_outliers(first, points, changes, weights) > 0
+        self.reach = np.array([points[self.inliers].min(0), points[self.inliers].max(0)])
+        first = first.refitted(points, changes, weights * self.inliers)
+
+        self.delays, self.is_open_loop = np.zeros(self.m, np.intp), False
+        lead = horizon = 1
+        if self.lags >= 2:
+            self.cleaned = self._without_spikes(first)
+            curved = first.terms.exponents[:, self.p :].sum(1) == 0
+            curved = np.flatnonzero(curved & (first.terms.degrees > 1))[:MOST_CURVED]
+            features = first.terms.features(np.hstack([self.cleaned.outputs, self.data.inputs]))
+            self.delays = subspace.dead_times(self.cleaned, self.lags, features[:, curved])
+            self.is_open_loop = not subspace.has_feedback(self.cleaned, self.lags)
+            horizon = _horizon(_as_system(first, self.reach))
+            if self.is_open_loop and horizon == HORIZON:
+                horizon = LONG_HORIZON
+            lead = min(int(self.delays.max()) + LEAD, self.lags + 1)
+        self.split = HeldOut(self.data, lead, horizon)
+        self.margin = MARGIN + CHANCE / np.sqrt(self.p * self.split.held.sum())
+
+    def _spikes(self) -> Indices:
+        """The rows that no fitted step leads to or from."""
+        fitted = np.zeros(len(self.data), bool)
+        rows = self.data.origins()[self.inliers]
+        fitted[rows] = fitted[rows + 1] = True
+        return np.flatnonzero(~fitted & (self.data.positions + self.data.remaining > 0))
+
+    def _without_spikes(self, fit: Regression) -> Segments:
+        outputs = self.data.outputs.copy()
+        for row in self._spikes():
+            if self.data.positions[row]:
+                point = np.r_[outputs[row - 1], self.data.inputs[row - 1]].clip(*self.reach)
+                outputs[row] = outputs[row - 1] + fit(point)
+            else:
+                outputs[row] = outputs[row + 1]
+        return replace(self.data, outputs=outputs)
+
+    def run(self) -> Identified:
+        best, fit = None, None
+        for candidate, regression in self._regressions():
+            if best is None or candidate.score < best.score - self.margin:
+                best, fit = candidate, regression
+        assert best is not None
+        assert fit is not None
+        if self.lags >= 2 and fit.unexplained >= CLEAN:
+            score, estimate = self._state_space(fit.terms.subset(fit.terms.has_ramp))
+            if score < best.score - self.margin:
+                return self._finish_estimate(estimate)
+        return best.finish()
+
+    def _regressions(self) -> Iterator[tuple[_Candidate, Regression]]:
+        points, changes, weights = _transitions(self.data, self.split)
+        if self.summed is not None:
+            fit, reach = self.summed
+            # Where the sums hold far more rows, the held-out ones hardly count in them.
+            tested = (
+                fit if fit.gram[0, 0] > 2 * len(points) else fit.refitted(points, changes, weights)
+            )
+            score, validation = self._score_regression(tested, np.zeros(0, np.intp))
+            yield _Candidate(score, partial(_from_regression, fit, reach, validation)), fit
+        terms = row_terms(points[self.inliers], self.options.top_degree, self.options.zeros)
+        moments = Moments.of(terms, points, changes, weights * self.inliers)
+        smooth = ~terms.has_ramp
+        for allowed in (
+            (terms.degrees <= 1) & smooth,
+            (terms.degrees <= 3) & smooth,
+            smooth,
+            ~smooth | smooth,
+        ):
+            fit = choose_terms(moments, 1, allowed)
+            score, validation = self._score_regression(fit, self._spikes())
+            yield _Candidate(score, partial(self._finish_regression, fit, validation)), fit
+
+    def _score_regression(self, fit: Regression, spikes: Indices) -> tuple[float, Validation]:
+        (points, changes, _), outputs = _transitions(self.data), self.data.outputs
+        errors, used = np.zeros(outputs.shape), np.ones(outputs.shape, bool)
+        errors[self.data.origins() + 1], used[spikes] = changes - fit(points), False
+        runs = self.split.free_runs(_as_system(fit, self.reach), outputs, used)
+        return self.split.score(errors, runs), self.split.report(runs, used)
+
+    def _finish_regression(self, fit: Regression, validation: Validation) -> Identified:
+        points, changes, weights = _transitions(self.everything)
+        errors = weights[:, None] * (changes - fit(points))
+        weights = weights * (np.abs(errors) <= outlier_limit(errors)).all(1)
+        fit = choose_terms(Moments.of(fit.terms, points, changes, weights), 1)
+        reach = np.array([points[weights > 0].min(0), points[weights > 0].max(0)])
+        dropped = self.everything.steps[self.everything.origins()[weights == 0] + 1]
+        # A spike spoils the step to it and the step from it, and counts once.
+        return _from_regression(fit, reach, validation, dropped[~np.isin(dropped - 1, dropped)])
+
+    def _score(self, estimate: Estimate) -> float:
+        runs = self.split.free_runs(estimate.system, estimate.states, estimate.used)
+        return self.split.score(estimate.errors, runs)
+
+    def _grown(self, estimate: Estimate, hints: Terms) -> tuple[float, Estimate]:
+        """Refined, and with as many rounds of curved terms as pay."""
+        best = refine(estimate)
+        score = self._score(best)
+        for _ in range(ROUNDS):
+            if (larger := add_terms(best, self.options.top_degree, hints)) is None:
+                break
+            if (tried := self._score(larger := refine(larger))) > score - self.margin / 2:
+                break
+            score, best = tried, larger
+        return score, best
+
+    def _start(self, system: System) -> Estimate:
+        readings = Readings.of(self.data, system.delays, self.split.held)
+        first = np.zeros((len(readings.spans), system.order))
+        first[:, : self.p] = self.cleaned.outputs[readings.spans[:, 0]]
+        free = np.ones((system.order, len(system.terms) + self.p), bool)
+        return Estimate(system, readings, first, free)
+
+    def _whole_state(self, delays: Indices) -> System:
+        data = replace(self.cleaned, inputs=self.cleaned.delayed(delays))
+        points, changes, weights = _transitions(data)
+        weights *= data.positions[data.origins()] >= delays.max()
+        fit = choose_terms(Moments.of(monomials(self.p + self.m, 1), points, changes, weights), 1)
+        return replace(_as_system(fit, self.reach), delays=delays)
+
+    def _state_space(self, hints: Terms) -> tuple[float, Estimate]:
+        score, best = self._grown(self._start(self._whole_state(self.delays)), hints)
+        guesses, stale = None, 0
+        most = min(self.p + max(MOST_HIDDEN, self.p + self.m), MOST_STATES)
+        for order in range(self.p + 1, most + 1):
+            errors = np.where(best.used, best.errors, 0)
+            if stale >= PATIENCE or not subspace.has_memory(self.data, errors, self.lags):
+                break
+            guesses = guesses or subspace.Subspace(self.cleaned, self.delays, self.lags)
+            if order > guesses.rank:
+                break
+            tried, estimate = self._grown(self._start(guesses.system(order)), hints)
+            stale += order >= 2 * self.p
+            if tried < score - self.margin:
+                score, best, stale = tried, estimate, 0
+        if self.split.horizon > HORIZON and _radius(best.system) < 1:
+            estimate = self._fit_free_run(best, hints)
+            if (tried := self._score(estimate)) < score - self.margin:
+                score, best = tried, estimate
+        return score, best
+
+    def _fit_free_run(self, estimate: Estimate, hints: Terms) -> Estimate:
+        return estimate
+
+    def _finish_estimate(self, trained: Estimate) -> Identified:
+        runs = self.split.free_runs(trained.system, trained.states, trained.used)
+        validation, system = self.split.report(runs, trained.used), trained.system
+        rows = FINAL_WORK // (self.p * (int(trained.free.sum()) + system.order))
+        data = self.everything.thinned(rows) if rows > SEARCH_ROWS else self.data
+        readings, first = Readings.of(data, system.delays), trained.first
+        if len(data) != len(self.data):
+            outputs = data.outputs[readings.spans[:, 0]]
+            first = np.c_[outputs, np.c_[np.ones(len(outputs)), outputs] @ _usual_hidden(trained).T]
+        final = refine(trained.changed(readings=readings, first=first)).reached()
+        spikes = readings.rows[~final.used[readings.rows].all(1)]
+        return Identified(
+            *(final.system, validation, final.noise),
+            _ensemble(final.system.weights, resampled_errors(final, PAIRS)),
+            *(_usual_hidden(final), data.steps[spikes]),
+        )
+
+
+def _usual_hidden(estimate: Estimate) -> Array:
+    p, has_trials = estimate.system.outputs, len(estimate.first) >= LEAST_TRIALS
+    states = estimate.first if has_trials else estimate.states[estimate.readings.rows]
+    hidden: Array = np.linalg.lstsq(np.c_[np.ones(len(states)), states[:, :p]], states[:, p:])[0].T
+    return hidden

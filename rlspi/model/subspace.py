@@ -1,0 +1,157 @@
+"""What a long ARX fit shows: dead times, feedback, and first guesses at hidden states.
+
+It predicts each reading from the ones before it and from past inputs, so it holds in closed loop.
+The states are what it predicts of the future (predictor-based subspace identification).
+"""
+
+from __future__ import annotations
+
+from math import log
+
+import numpy as np
+
+from rlspi._riccati import solve_riccati
+from rlspi._validation import Array, Indices
+from rlspi.data.segments import Segments
+from rlspi.model.robust import NEGLIGIBLE
+from rlspi.model.system import System
+from rlspi.model.terms import monomials
+
+# The most rows of history, which bounds the dead time too, and the most columns that they make.
+MOST_LAGS, MOST_COLUMNS = 40, 200
+# The history is shortened until this share of the rows has it, and each column has this many rows.
+LEAST_SHARE, ROWS_PER_COLUMN = 0.25, 5
+# An input has arrived when its lag gains this much in twice the log-likelihood, and also this
+# share of the most that any lag gains.
+DECISIVE, ARRIVAL = 25.0, 0.03
+# A controller answers a reading within this many steps, and then explains this share of its moves.
+REACTION, LEAST_REACTION = 3, 0.05
+RIDGE = 1e-10
+# Hidden states get this standard deviation, which is usual for a measured one.
+HIDDEN_SIZE = 0.3
+
+
+def history(data: Segments) -> int:
+    """How many rows before each can be used. Below 2, the rows are in no useful order."""
+    width = data.outputs.shape[1] + data.inputs.shape[1]
+    counts = np.bincount(data.positions[data.remaining > 0], minlength=MOST_LAGS)
+    rows, lags = counts[::-1].cumsum()[::-1][:MOST_LAGS], np.arange(1, MOST_LAGS + 1)
+    enough = rows >= np.maximum(LEAST_SHARE * rows[0], ROWS_PER_COLUMN * width * lags)
+    return int((enough & (width * lags <= max(MOST_COLUMNS, 2 * width))).sum())
+
+
+def _lagged(signals: Array, rows: Indices, lags: int) -> Array:
+    """Shape (rows, lags, signals), newest first."""
+    return signals[rows[:, None] - np.arange(lags)]
+
+
+def _gram(*blocks: Array, weights: Array) -> Array:
+    rows = np.hstack([np.ones((len(weights), 1)), *(b.reshape(len(weights), -1) for b in blocks)])
+    rows *= weights[:, None]
+    gram: Array = rows.T @ rows
+    gram[np.diag_indices_from(gram)] += RIDGE * gram.diagonal() + NEGLIGIBLE**2
+    return gram
+
+
+def _gains(gram: Array, order: Indices, targets: int) -> Array:
+    """What each column adds to those before it in `order`, for the last columns as targets.
+
+    It is in units of what all of them leave.
+    """
+    order = np.r_[order, len(gram) - targets : len(gram)]
+    factor = np.linalg.cholesky(gram[order[:, None], order])[-targets:]
+    gains: Array = np.square(np.linalg.solve(factor[:, -targets:], factor[:, :-targets])).sum(0)
+    return gains
+
+
+def dead_times(data: Segments, lags: int, curved: Array) -> Indices:
+    """For each input, the first lag that tells something of the next reading.
+
+    `curved` has functions of each row's outputs, for which a controller's actions would otherwise
+    stand in.
+    """
+    rows, (p, m) = data.origins(lags - 1), (data.outputs.shape[1], data.inputs.shape[1])
+    outputs, inputs = _lagged(data.outputs, rows, lags), _lagged(data.inputs, rows, lags)
+    gram = _gram(curved[rows], outputs, inputs, data.outputs[rows + 1], weights=data.weights[rows])
+    size, delays = len(gram) - p, np.zeros(m, np.intp)
+    for j in range(m):
+        own = size - m + j - m * np.arange(lags)
+        order = np.r_[np.setdiff1d(np.arange(size), own), own]
+        gains = (len(rows) - size) * _gains(gram, order, p)[: -lags - 1 : -1]
+        delays[j] = np.argmax(gains > max(DECISIVE + p, ARRIVAL * gains.max()))
+    return delays
+
+
+def has_feedback(data: Segments, lags: int) -> bool:
+    """Whether the inputs answer what was new in the latest readings."""
+    rows, (p, m) = data.origins(lags), (data.outputs.shape[1], data.inputs.shape[1])
+    if len(rows) <= 2 * lags * (p + m):
+        return True
+    outputs, inputs = _lagged(data.outputs, rows, lags), _lagged(data.inputs, rows - 1, lags)
+    gram = _gram(inputs, outputs[:, ::-1], data.inputs[rows], weights=data.weights[rows])
+    latest = p * min(REACTION, lags)
+    gain = _gains(gram, np.arange(len(gram) - m), m)[-latest:].sum()
+    return bool(gain > max(LEAST_REACTION, latest * m * log(len(rows)) / len(rows)))
+
+
+def has_memory(data: Segments, errors: Array, lags: int) -> bool:
+    """Whether an observer's errors can be told from earlier errors and inputs."""
+    rows, (p, m) = data.origins(lags - 1), (data.outputs.shape[1], data.inputs.shape[1])
+    past = _lagged(np.hstack([errors, data.inputs]), rows, lags)
+    gram = _gram(past, errors[rows + 1], weights=data.weights[rows])
+    gain = (len(rows) - len(gram)) * _gains(gram, np.arange(len(gram) - p), p).sum()
+    freedom = p * lags * (p + m)
+    return bool(gain > freedom + np.sqrt(2 * DECISIVE * freedom))
+
+
+class Subspace:
+    """Linear models of any order, for given dead times."""
+
+    def __init__(self, data: Segments, delays: Indices, lags: int) -> None:
+        self.data, self.delays, self.inputs = data, delays, data.delayed(delays)
+        p, skip = data.outputs.shape[1], int(delays.max())
+        lags = max(2, lags - skip)
+        rows = data.origins(skip + lags - 1)
+        past = _lagged(np.hstack([data.outputs, self.inputs]), rows, lags)
+        gram = _gram(past, data.outputs[rows + 1], weights=data.weights[rows])
+        theta = np.linalg.solve(gram[:-p, :-p], gram[:-p, -p:])
+        past, width = past.reshape(len(rows), -1), past.shape[2]
+        next_outputs = theta[0] + past @ theta[1:]
+        spread = (data.outputs[rows + 1] - next_outputs).std(0) + NEGLIGIBLE
+        ahead = np.zeros((lags * width, lags - 1, p))
+        for step in range(1, lags):
+            ahead[: -step * width, step - 1] = theta[1 + step * width :] / spread
+        future = past @ ahead.reshape(len(ahead), -1)
+        known = np.c_[np.ones(len(rows)), next_outputs]
+        future -= known @ np.linalg.lstsq(known, future)[0]
+        values, vectors = np.linalg.eigh(future.T @ future)
+        self.rank = p + int((values > RIDGE * values[-1]).sum())
+        hidden = future @ vectors[:, ::-1][:, : self.rank - p]
+        # The state that goes with each of these rows, from the rows before it.
+        self.rows = rows + 1
+        self.states = np.c_[next_outputs, HIDDEN_SIZE * hidden / hidden.std(0)]
+
+    def system(self, order: int) -> System:
+        data, p = self.data, self.data.outputs.shape[1]
+        pairs = np.flatnonzero(np.diff(self.rows) == 1)
+        rows, states = self.rows[pairs], self.states[:, :order]
+        z = np.hstack([states[pairs], self.inputs[rows]])
+        errors = data.outputs[rows] - z[:, :p]
+        gram = _gram(z, errors, states[pairs + 1] - states[pairs], weights=data.weights[rows])
+        both = np.linalg.solve(gram[:-order, :-order], gram[:-order, -order:]).T
+        weights, gain = both[:, :-p], both[:, -p:]
+        a = np.eye(order) + weights[:, 1 : 1 + order]
+        if np.abs(np.linalg.eigvals(a - gain @ np.eye(p, order))).max() >= 1:
+            gain = _kalman_gain(a, gain, errors.T @ errors / len(errors))
+        reach = np.array([z.min(0), z.max(0)])
+        return System(monomials(z.shape[1], 1), weights, gain, self.delays, reach)
+
+
+def _kalman_gain(a: Array, gain: Array, noise: Array) -> Array:
+    """The stable observer for the same disturbances, by duality with the regulator."""
+    order, p = gain.shape
+    sources = np.vstack([gain, np.eye(p)])
+    size = noise.trace() + NEGLIGIBLE**2
+    covariance = sources @ noise @ sources.T / size + NEGLIGIBLE * np.eye(order + p)
+    found = solve_riccati(a.T, np.eye(order, p), covariance, 1.0)
+    return gain if found is None else found.gain.T

@@ -1,0 +1,118 @@
+"""The equations of an identified model, in scaled units.
+
+    e = y - x[:p],    x' = x + W phi(x, u) + K e
+
+The p measured outputs are the first states, and hidden ones follow. Each input reaches phi after
+its own dead time. With e = 0 the model runs free; with the readings it is an observer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlspi._ext.innovations import Observer
+from rlspi._ext.poly import Polynomials
+from rlspi._validation import Array, Indices
+from rlspi.model.terms import Terms
+
+# Newton steps towards rest, which ignore directions that matter this little.
+REST_ITERATIONS, REST_CUTOFF = 4, 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """`reach` is the box of (x, u) that the data covered. Beyond it the curved terms stay put."""
+
+    terms: Terms
+    weights: Array
+    gain: Array
+    delays: Indices
+    reach: Array
+
+    @property
+    def order(self) -> int:
+        return self.gain.shape[0]
+
+    @property
+    def outputs(self) -> int:
+        return self.gain.shape[1]
+
+    @property
+    def is_memoryless(self) -> bool:
+        """Whether the next reading follows from this one and this input."""
+        return self.order == self.outputs and not self.delays.any()
+
+    @property
+    def degree(self) -> int:
+        return int(self.terms.degrees[self.weights.any(0)].max(initial=1))
+
+    @cached_property
+    def observer(self) -> Observer:
+        tables = (np.ascontiguousarray(a) for a in (self.weights, self.gain, self.reach))
+        return Observer(self.terms.features, *_partials(self.terms, self.order), *tables)
+
+    def run(
+        self, outputs: Array, inputs: Array, spans: Indices, first: Array, gate: Array | None = None
+    ) -> tuple[Array, NDArray[np.bool_]]:
+        """As `Observer.run`. The inputs are already delayed."""
+        gate = np.full(outputs.shape, np.inf) if gate is None else gate
+        return self.observer.run(outputs, inputs, spans, np.ascontiguousarray(first), gate)
+
+    def step(self, point: Array) -> Array:
+        """The next state from (x, u), with no correction."""
+        n, spans = self.order, np.array([[0, 2]])
+        unread, inputs = np.full((2, self.outputs), np.nan), np.tile(point[n:], (2, 1))
+        after: Array = self.run(unread, inputs, spans, point[None, :n])[0][1]
+        return after
+
+    def at_rest(self, point: Array, free: Indices) -> Array:
+        """`point` with its `free` variables moved to where the state changes least."""
+        point = point.copy()
+        for _ in range(REST_ITERATIONS if len(free) else 0):
+            change = self.step(point) - point[: self.order]
+            point[free] -= np.linalg.lstsq(self.jacobian(point)[:, free], change, REST_CUTOFF)[0]
+        return point
+
+    def with_queue(self) -> tuple[System, Indices]:
+        """The same model with no dead time, and where each term went.
+
+        The inputs that are on their way become its last states, oldest first.
+        """
+        n, m = self.order, len(self.delays)
+        if not self.delays.any():
+            return self, np.arange(len(self.terms))
+        total, first = n + int(self.delays.sum()), n + np.cumsum(self.delays) - self.delays
+        felt = np.where(self.delays > 0, first, total + np.arange(m))
+        terms, (place,) = Terms.union(total + m, (self.terms, np.r_[:n, felt]))
+        weights, queue = np.zeros((total, len(terms))), np.arange(n, total)
+        owner = np.repeat(np.arange(m), self.delays)
+        source = np.where(queue == (first + self.delays - 1)[owner], total + owner, queue + 1)
+        weights[:n, place], weights[queue, 1 + queue], weights[queue, 1 + source] = (
+            self.weights,
+            -1,
+            1,
+        )
+        gain = np.vstack([self.gain, np.zeros((total - n, self.outputs))])
+        reach = self.reach[:, np.r_[:n, n + owner, n : n + m]]
+        return System(terms, weights, gain, 0 * self.delays, reach), place
+
+    def jacobian(self, point: Array) -> Array:
+        """Of the change in x, in (x, u)."""
+        inside = point.clip(*self.reach)
+        slope: Array = self.terms.jacobian(self.weights)(inside).reshape(self.order, -1)
+        return np.where(point == inside, slope, self.weights[:, 1 : 1 + len(point)])
+
+
+@lru_cache(maxsize=8)
+def _partials(terms: Terms, order: int) -> tuple[Polynomials, Indices, Indices]:
+    term, variable, factors, lowered = terms.partials
+    kept = (term > terms.variables) & (variable < order)
+    return (
+        Polynomials.features(lowered[kept], factors[kept], terms.ramps),
+        term[kept],
+        variable[kept],
+    )
