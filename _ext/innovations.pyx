@@ -2,8 +2,9 @@
 
     e = y - x[:p],    x' = x + W phi(x, u) + K e
 
-phi starts with 1 and the variables. Its other terms see the variables clipped to the box `reach`,
-so that beyond its data the model goes on in a straight line.
+K is `gains[t]` at step t of a segment, and the last of them from then on. phi starts with 1 and the
+variables. Its other terms see the variables clipped to the box `reach`, so that beyond its data the
+model goes on in a straight line.
 """
 
 from libc.math cimport fabs
@@ -25,13 +26,19 @@ cdef class Observer:
 
     cdef Polynomials phi, partials
     cdef const Py_ssize_t[:] of_term, in_state
-    cdef const double[:, ::1] weights, gain, reach
+    cdef const double[:, ::1] weights, reach
+    cdef const double[:, :, ::1] gains
     cdef int n, p
 
-    def __init__(self, Polynomials phi, Polynomials partials, of_term, in_state, weights, gain, reach):
+    def __init__(
+        self, Polynomials phi, Polynomials partials, of_term, in_state, weights, gains, reach
+    ):
         self.phi, self.partials, self.of_term, self.in_state = phi, partials, of_term, in_state
-        self.weights, self.gain, self.reach = weights, gain, reach
-        self.n, self.p = gain.shape
+        self.weights, self.gains, self.reach = weights, gains, reach
+        self.n, self.p = gains.shape[1:]
+
+    cdef inline const double *gain(self, Py_ssize_t step) noexcept nogil:
+        return &self.gains[min(step, self.gains.shape[0] - 1), 0, 0]
 
     cdef inline void expand(
         self, const double *x, const double *u, double *z, double *phi, double *table
@@ -82,8 +89,9 @@ cdef class Observer:
                         total, row = states[t, i], &self.weights[i, 0]
                         for k in range(size):
                             total += row[k] * phi[k]
+                        row = self.gain(t - spans[span, 0]) + i * p
                         for k in range(p):
-                            total += self.gain[i, k] * error[k]
+                            total += row[k] * error[k]
                         states[t + 1, i] = clip(total, -FARTHEST, FARTHEST)
         return np.asarray(states), np.asarray(used).view(bool)
 
@@ -92,68 +100,55 @@ cdef class Observer:
         const double[:, ::1] states, const unsigned char[:, ::1] used, const double[:, ::1] scales,
         const Py_ssize_t[:] rows, const Py_ssize_t[:] columns,
     ):
-        """The Jacobian of the predictions of a run, and its products with its first n columns.
+        """The Jacobian of the predictions of a run, in the entries (rows, columns) of [W K].
 
-        It has a row for each reading with a scale, times that scale. Its columns are the span's
-        first state, the entries (rows, columns) of [W K], and last the error itself. The products
-        are summed over each span.
+        It has a row for each reading with a scale, times that scale, and the error as a last column.
         """
         cdef int n = self.n, p = self.p, size = self.phi.outputs, count = len(rows), i, k
-        cdef Py_ssize_t width = (n + count) // LANES * LANES + LANES, span, t, filled = 0
-        cdef double[:, ::1] jacobian = np.empty((np.count_nonzero(scales) + 1, width))
-        cdef double[:, :, ::1] products = np.empty((len(spans), n, width))
+        cdef Py_ssize_t width = count // LANES * LANES + LANES, filled = 0, span, t, c
+        cdef double[:, ::1] jacobian = np.empty((np.count_nonzero(scales), count + 1))
         cdef Arena arena = Arena()
         cdef double *carried = arena.zeros(n * width)
         cdef double *moved = arena.zeros(n * width)
-        cdef double *sums = arena.zeros((n + p) * width)
         cdef double *closed = arena.zeros(n * n)
-        cdef double *links = arena.zeros(n * (p + 1))
         cdef double *z = arena.zeros(self.phi.inputs)
-        cdef double *phi = arena.zeros(size + p + self.partials.outputs)
+        cdef double *phi = arena.zeros(size + p)
+        cdef double *partials = arena.zeros(self.partials.outputs)
         cdef double *table = arena.zeros(max(self.phi.scratch_size, self.partials.scratch_size))
         cdef double *row
+        cdef const double *gain
         cdef double scale
-        cdef Py_ssize_t c
-        cdef bint counts
-        cdef Plan square = dense_plan(arena, np.tile(np.arange(n), (n, 1)), width)
-        cdef Plan update = dense_plan(
-            arena, np.c_[np.arange(n), np.tile(np.arange(n, n + p), (n, 1))], width
-        )
+        cdef Plan square
+        square.outputs, square.start = n, arena.ints(np.arange(n + 1) * n)
+        square.index = arena.ints(np.tile(np.arange(n), n) * (width // LANES))
         with nogil:
             for span in range(spans.shape[0]):
                 memset(carried, 0, n * width * sizeof(double))
-                memset(sums, 0, n * width * sizeof(double))
-                for i in range(n):
-                    carried[i * width + i] = links[i * (p + 1)] = 1
                 for t in range(spans[span, 0], spans[span, 1]):
-                    counts = False
                     for k in range(p):
-                        row, scale = sums + (n + k) * width, scales[t, k]
+                        scale = scales[t, k]
                         if scale != 0:
-                            for c in range(width):
+                            row, filled = &jacobian[filled, 0], filled + 1
+                            for c in range(count):
                                 row[c] = scale * carried[k * width + c]
-                            row[n + count] = scale * errors[t, k]
-                            copy(&jacobian[filled, 0], row, width)
-                            filled, counts = filled + 1, True
-                        for i in range(n):
-                            links[i * (p + 1) + 1 + k] = row[i] if scale != 0 else 0
-                    if counts:
-                        multiply(&update, links, sums, sums, width)
+                            row[count] = scale * errors[t, k]
                     if t + 1 == spans[span, 1]:
                         break
                     self.expand(&states[t, 0], &u[t, 0], z, phi, table)
-                    self.linearise(&states[t, 0], z, closed, phi + size + p, table)
+                    self.linearise(&states[t, 0], z, closed, partials, table)
+                    gain = self.gain(t - spans[span, 0])
                     for k in range(p):
                         phi[size + k] = errors[t, k] if used[t, k] else 0
                         for i in range(n if used[t, k] else 0):
-                            closed[i * n + k] -= self.gain[i, k]
-                    multiply(&square, closed, carried, moved, width)
+                            closed[i * n + k] -= gain[i * p + k]
+                    for c in range(width // LANES):
+                        vector.combine(
+                            &square, carried + c * LANES, closed, moved + c * LANES, width
+                        )
                     carried, moved = moved, carried
                     for k in range(count):
-                        carried[rows[k] * width + n + k] += phi[columns[k]]
-                copy(&products[span, 0, 0], sums, n * width)
-        size = n + count + 1
-        return np.asarray(jacobian)[:filled, :size], np.asarray(products)[..., :size]
+                        carried[rows[k] * width + k] += phi[columns[k]]
+        return np.asarray(jacobian)[:filled]
 
     cdef inline void linearise(
         self, const double *x, const double *z, double *a, double *partials, double *table
@@ -168,20 +163,3 @@ cdef class Observer:
             j = self.in_state[q]
             for i in range(n if x[j] == z[j] else 0):
                 a[i * n + j] += self.weights[i, self.of_term[q]] * partials[q]
-
-
-cdef Plan dense_plan(Arena arena, sources, Py_ssize_t width) except *:
-    """Row i of the result mixes the rows sources[i] of a matrix of that width."""
-    cdef Plan plan
-    plan.outputs = len(sources)
-    plan.start = arena.ints(np.arange(len(sources) + 1) * sources.shape[1])
-    plan.index = arena.ints(sources * (width // LANES))
-    return plan
-
-
-cdef inline void multiply(
-    const Plan *plan, const double *weights, const double *matrix, double *out, Py_ssize_t width
-) noexcept nogil:
-    cdef Py_ssize_t chunk
-    for chunk in range(width // LANES):
-        vector.combine(plan, matrix + chunk * LANES, weights, out + chunk * LANES, width)

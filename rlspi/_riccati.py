@@ -21,6 +21,11 @@ class Linear:
     curvature: Array
 
 
+def radius(matrix: Array) -> float:
+    """The spectral radius."""
+    return float(np.abs(np.linalg.eigvals(matrix)).max())
+
+
 def solve_riccati(a: Array, b: Array, cost: Array, start: float) -> Linear | None:
     """For x' = a x + b u and the cost (x, u)' cost (x, u); None if the iteration has no limit.
 

@@ -12,7 +12,7 @@ class Observer:
         of_term: Indices,
         in_state: Indices,
         weights: Array,
-        gain: Array,
+        gains: Array,
         reach: Array,
     ) -> None: ...
     def run(
@@ -28,4 +28,4 @@ class Observer:
         scales: Array,
         rows: Indices,
         columns: Indices,
-    ) -> tuple[Array, Array]: ...
+    ) -> Array: ...

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rlspi._points import spread
+from rlspi._riccati import radius
 from rlspi._validation import Array
 from rlspi.design import lqr
 from rlspi.design.operating_point import TOLERANCE, convex, newton_step
@@ -91,7 +92,7 @@ def unstabilisable(problem: Regulation) -> DesignError:
 
 
 def check_stable(problem: Regulation) -> None:
-    if lqr.radius(lqr.closed_loop(problem.a, problem.b, problem.linear.gain)) < 1:
+    if radius(lqr.closed_loop(problem.a, problem.b, problem.linear.gain)) < 1:
         return
     if _least_reached(problem)[0] < UNREACHED:
         raise unstabilisable(problem)
@@ -139,7 +140,9 @@ def check_declared(problem: Regulation) -> None:
         doubt, checked = _offset_spread(problem, closed), problem.model.validation
         if problem.model.system.degree > 1 or len(problem.model.system.terms.ramps):
             # Misfit adds up along a free run, while noise does not.
-            misfit = checked.error / checked.horizon if checked else np.sqrt(problem.model.noise)
+            misfit = (
+                checked.error / checked.horizon if checked else np.sqrt(problem.model.system.noise)
+            )
             doubt = doubt + np.abs(_offsets(problem, closed, np.eye(p, problem.n))).T @ misfit
         if (excess := np.abs(offset) - np.maximum(TOLERANCE, SURE * doubt)).max() > 0:
             i = int(excess.argmax())

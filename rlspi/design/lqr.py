@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rlspi._riccati import Linear
+from rlspi._riccati import Linear, radius
 from rlspi._validation import Array
 
 # Doublings of the horizon in a Lyapunov sum, which ends when the loop has shrunk this far.
@@ -17,10 +17,6 @@ ITERATIONS, HALVINGS, TOLERANCE = 20, 12, 1e-3
 LEAST_VARIANCE = 1e-4
 # Radians a step at which the margins are looked for.
 FREQUENCIES = np.concatenate([np.geomspace(1e-5, 0.2, 70), np.linspace(0.22, np.pi, 58)])
-
-
-def radius(closed: Array) -> float:
-    return float(np.abs(np.linalg.eigvals(closed)).max())
 
 
 def lyapunov(loop: Array, source: Array) -> Array:

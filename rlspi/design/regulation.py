@@ -13,7 +13,7 @@ import numpy as np
 
 from rlspi._ext.rollout import Rollout
 from rlspi._points import spread
-from rlspi._riccati import Linear, solve_riccati
+from rlspi._riccati import Linear, radius, solve_riccati
 from rlspi._validation import Array
 from rlspi.design import diagnose, lqr
 from rlspi.design.evidence import Evidence
@@ -176,7 +176,7 @@ class Regulation(ControlProblem):
     def _riccati(self, cost: Array) -> Linear | None:
         a, b = np.sqrt(self.discount) * self.a, np.sqrt(self.discount) * self.b
         found = solve_riccati(a, b, cost, self.typical)
-        return found if found and lqr.radius(a - b @ found.gain) < 1 - ROUNDING else None
+        return found if found and radius(a - b @ found.gain) < 1 - ROUNDING else None
 
     def gain_for(self, action_weight: float) -> Linear | None:
         """The best linear law on the measured states, with the actions weighted that much more."""
@@ -203,7 +203,7 @@ class Regulation(ControlProblem):
     @cached_property
     def horizon(self) -> int:
         """Steps in which a good policy should settle."""
-        slowest = min(lqr.radius(lqr.closed_loop(self.a, self.b, self.linear.gain)), 1 - ROUNDING)
+        slowest = min(radius(lqr.closed_loop(self.a, self.b, self.linear.gain)), 1 - ROUNDING)
         return int(np.clip(TIME_CONSTANTS / (1 - slowest), *HORIZONS))
 
     @property
@@ -225,7 +225,7 @@ class Regulation(ControlProblem):
 
     def trial(self, law: ControlLaw) -> Trial:
         closed, steps = self.closed_loop(law), PATIENCE * self.horizon
-        is_stable, allowed = lqr.radius(closed) < 1, RADIUS * self.size
+        is_stable, allowed = radius(closed) < 1, RADIUS * self.size
         starts, runs, distance = self._runs(law, steps if is_stable else HORIZONS[0])
         if is_stable and distance.max() > allowed:
             # A mode that no action can hurry is allowed its time.
@@ -254,9 +254,9 @@ class Regulation(ControlProblem):
         p, gain, closed = self.p, self.scaled_gain(law), self.closed_loop(law)
         diagnose.check_steady_input(self, closed)
         margins, region = lqr.margins(self.a, self.b, gain), self.covered(self.cover)
-        shaken = (self.system.gain - self.b @ gain) * np.sqrt(self.model.noise)
-        jitter = lqr.lyapunov(closed, shaken @ shaken.T).diagonal()[:p] + self.model.noise
-        slowest = min(WATCHED_TIME_CONSTANTS / (1 - lqr.radius(closed)), LONGEST_WATCH)
+        shaken = (self.system.gain - self.b @ gain) * np.sqrt(self.model.system.noise)
+        jitter = lqr.lyapunov(closed, shaken @ shaken.T).diagonal()[:p] + self.model.system.noise
+        slowest = min(WATCHED_TIME_CONSTANTS / (1 - radius(closed)), LONGEST_WATCH)
         settling = max(trial.runs.steps, int(slowest))
         claim = Claim(region, self.point[:p], True, settling, float(np.sqrt(jitter.max())), margins)
         low, high = self.task.scaling.to_user(region)

@@ -23,7 +23,6 @@ class Identified:
 
     Attributes:
         validation: None if no rows were kept to hold out.
-        noise: The variance of each output's one-step error.
         ensemble: Other values of W that fit the data nearly as well.
         hidden: The usual hidden states, as a linear function of (1, outputs).
         spikes: The steps whose readings were left out.
@@ -31,7 +30,6 @@ class Identified:
 
     system: System
     validation: Validation | None
-    noise: Array
     ensemble: Array
     hidden: Array
     spikes: Indices
@@ -43,8 +41,10 @@ class Identified:
     def arrays(self) -> dict[str, Any]:
         system, checked = self.system, self.validation
         parts = {"exponents": system.terms.exponents, "ramps": system.terms.ramps}
-        parts |= {name: getattr(system, name) for name in ("weights", "gain", "delays", "reach")}
-        parts |= {name: getattr(self, name) for name in ("noise", "ensemble", "hidden", "spikes")}
+        parts |= {
+            name: getattr(system, name) for name in ("weights", "gain", "delays", "reach", "noise")
+        }
+        parts |= {name: getattr(self, name) for name in ("ensemble", "hidden", "spikes")}
         return parts | (
             {name: np.array(value) for name, value in vars(checked).items()} if checked else {}
         )
@@ -89,5 +89,7 @@ class Identified:
             if "fit" in arrays
             else None
         )
-        system = System(Terms(exponents, ramps.astype(float)), weights, gain, delays, reach)
-        return cls(system, checked, noise, ensemble, hidden, arrays["spikes"])
+        system = System(
+            Terms(exponents, ramps.astype(float)), weights, gain, delays, reach, np.abs(noise)
+        )
+        return cls(system, checked, ensemble, hidden, arrays["spikes"])

@@ -13,7 +13,6 @@ from rlspi._validation import Array, as_floats, as_one_or_rows, as_vector, check
 from rlspi.data.segments import Segments
 from rlspi.model.equations import equations
 from rlspi.model.identified import Identified
-from rlspi.model.refine import Estimate, Readings, refine
 from rlspi.model.trials import as_trials
 from rlspi.task import Scaling
 
@@ -67,7 +66,7 @@ class Model:
     @property
     def noise(self) -> Array:
         """The standard deviation of each output's error, one step ahead."""
-        noise: Array = np.sqrt(self.identified.noise) * self._unit[: self._p]
+        noise: Array = np.sqrt(self._system.noise) * self._unit[: self._p]
         return noise
 
     def simulate(
@@ -98,16 +97,8 @@ class Model:
         outputs[: len(first)] = self.scaling.to_scaled(first)
         point = np.r_[self.identified.usual_state(outputs[0]), inputs[0]]
         start = system.at_rest(point, np.arange(p, len(point)) if n > p else np.arange(0))[None, :n]
-        used = np.ones(first.shape, bool)
-        if len(first) > 1:
-            known = Segments.from_trials([outputs[: len(first)]], [inputs[: len(first)]])
-            readings = Readings(known, known.delayed(system.delays), known.spans(), known.weights)
-            fixed = np.zeros((n, len(system.terms) + p), bool)
-            estimate = refine(Estimate(system, readings, start, fixed))
-            start, used = estimate.first, estimate.used
-        outputs[: len(first)][~used] = np.nan
-        whole = Segments.from_trials([outputs], [inputs])
-        states = system.run(outputs, whole.delayed(system.delays), whole.spans(), start)[0]
+        whole, more = Segments.from_trials([outputs], [inputs]), system.start_up()[0]
+        states = system.run(outputs, whole.delayed(system.delays), whole.spans(), start, more)
         return self.scaling.to_user(states[:, :p])
 
     def free_runs(

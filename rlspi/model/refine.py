@@ -1,8 +1,7 @@
 """The prediction-error method: Levenberg-Marquardt on the errors of the model's observer.
 
 Unlike a regression of each reading on the one before, it is not biased by sensor noise, nor by
-feedback. Each segment's first state is fitted too, and is eliminated from the normal equations.
-An error e costs `limit^2 log(1 + e^2 / limit^2)`, with the outlier limit of its output.
+feedback. An error e costs `limit^2 log(1 + e^2 / limit^2)`, with the outlier limit of its output.
 """
 
 from __future__ import annotations
@@ -19,16 +18,14 @@ from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model.regression import PRECISION, even_draws, penalties
 from rlspi.model.robust import outlier_limit, variance
-from rlspi.model.system import System
+from rlspi.model.system import START_UP, System
 from rlspi.model.terms import Terms
 
 ITERATIONS = 30
-# The search ends when an iteration gains less than this share of the loss.
-TOLERANCE = 1e-3
+# The search ends when this many iterations have lowered the deviance by less than this.
+PATIENCE, TOLERANCE = 2, 2e-3
 # The damping, as a share of the diagonal: at first, at least and at most; and its changes.
 DAMPING, LEAST_DAMPING, MOST_DAMPING, EASE, STIFFEN = 1e-5, 1e-9, 1e2, 0.1, 20
-# Holds a first state that the readings hardly show, as a prior of a tenth of a half-width would.
-FIRST_STATE_DAMPING = 100.0
 # New terms are chosen from about this many weights, and up to this many at a time.
 CANDIDATE_WEIGHTS, MOST_NEW = 320, 24
 # A monomial of several variables ranks as one of this much higher degree for each further one.
@@ -41,31 +38,58 @@ PIECES, LEAST_PIECE = 40, 32
 
 @dataclass(frozen=True, eq=False)
 class Readings:
-    """The data as a model with these dead times sees it. Errors count by `weights`."""
+    """The data as a model with these dead times sees it.
+
+    Attributes:
+        first: A guess at the outputs where each span starts.
+        steps: Of each row within its span, up to the end of an observer's start-up.
+        rows: Those that are fitted.
+    """
 
     data: Segments
     inputs: Array
     spans: Indices
-    weights: Array
+    first: Array
+    steps: Indices
+    rows: Indices
 
     @classmethod
     def of(
-        cls, data: Segments, delays: Indices, held: NDArray[np.bool_] | bool = False
+        cls, data: Segments, delays: Indices, guesses: Array, held: NDArray[np.bool_] | bool = False
     ) -> Readings:
+        """`guesses` are the outputs without their spikes."""
         skip = int(delays.max())
-        weights = np.where(data.positions > 0, np.roll(data.weights, 1), data.weights)
-        inside = (data.positions >= skip) & (data.positions + data.remaining >= skip + (skip > 0))
-        return cls(
-            data, data.delayed(delays), data.spans(skip), weights * (inside & ~np.array(held))
-        )
+        spans, steps = data.spans(skip), (data.positions - skip).clip(0, START_UP - 1)
+        rows = np.flatnonzero((steps > 0) & ~np.array(held))
+        return cls(data, data.delayed(delays), spans, guesses[spans[:, 0]], steps, rows)
 
-    @cached_property
-    def rows(self) -> Indices:
-        return np.flatnonzero(self.weights)
+
+@dataclass(frozen=True, eq=False)
+class _Weighing:
+    """How errors count, and how the observer starts up. It stays fixed during a step.
+
+    Attributes:
+        weights: On each error, for its place in the bounds and in the start-up.
+        limit: On weighted errors, beyond which they are outliers.
+        gate: The same on the errors themselves.
+        vagueness: The mean logarithm of the factor by which the start-up widens their variance.
+    """
+
+    more: Array
+    weights: Array
+    limit: Array
+    gate: Array
+    vagueness: float
+
+    @classmethod
+    def of(cls, system: System, readings: Readings, limit: Array) -> _Weighing:
+        more, spread = system.start_up()
+        weights = np.roll(readings.data.weights, 1)[:, None] / spread[readings.steps]
+        return cls(more, weights, limit, limit / weights, 2 * float(np.log(spread)[readings.steps[readings.rows]].mean()))
 
 
 class Estimate:
-    """A model, each segment's first state, and the run of its observer.
+    """A model, and the run of its observer.
 
     Attributes:
         free: Which entries of [W K] are fitted.
@@ -76,37 +100,44 @@ class Estimate:
         self,
         system: System,
         readings: Readings,
-        first: Array,
         free: NDArray[np.bool_],
-        limit: Array | None = None,
+        weighing: _Weighing | None = None,
     ) -> None:
-        self.system, self.readings, self.first, self.free = system, readings, first, free
-        data = readings.data
-        gate = None if limit is None else limit / np.minimum(data.weights, 1)[:, None]
-        self.states, self.used = system.run(
-            data.outputs, readings.inputs, readings.spans, first, gate
+        self.system, self.readings, self.free = system, readings, free
+        self.weighing = weighing or _Weighing.of(system, readings, np.full(system.outputs, np.inf))
+        outputs, first = readings.data.outputs, np.zeros((len(readings.first), system.order))
+        first[:, : system.outputs] = readings.first
+        self.observer = system.observer(self.weighing.more)
+        self.states, self.used = self.observer.run(
+            outputs, readings.inputs, readings.spans, first, self.weighing.gate
         )
-        self.errors: Array = data.outputs - self.states[:, : system.outputs]
-        self._counted = self.errors[readings.rows] * readings.weights[readings.rows, None]
+        self.errors: Array = outputs - self.states[:, : system.outputs]
+        self.counted = (self.errors * self.weighing.weights)[readings.rows]
 
     @cached_property
-    def limit(self) -> Array:
-        return outlier_limit(self._counted)
+    def loss(self) -> float:
+        """It is about the number of readings, when the model's noise is right."""
+        limit = self.weighing.limit
+        each = np.log1p(np.square(self.counted / limit))
+        return float(each.sum(0) @ (limit**2 / self.system.noise))
 
     @cached_property
-    def noise(self) -> Array:
-        """The variance of each output's errors."""
-        return variance(self._counted)
+    def deviance(self) -> float:
+        """Minus twice the log-likelihood of a reading, which compares across weighings."""
+        return float(np.log(variance(self.counted)).mean()) + self.weighing.vagueness
 
-    def loss(self, scale: Estimate) -> float:
-        """In the units of `scale`, where it is about the number of readings."""
-        each = np.log1p(np.square(self._counted / scale.limit)).sum(0)
-        return float(each @ (scale.limit**2 / scale.noise))
+    def reweighed(self, readings: Readings | None = None) -> Estimate:
+        """With the noise that its errors show, and the start-up and outliers that go with that."""
+        system, readings = (
+            replace(self.system, noise=variance(self.counted)).stabilised(),
+            readings or self.readings,
+        )
+        return Estimate(
+            system, readings, self.free, _Weighing.of(system, readings, outlier_limit(self.counted))
+        )
 
-    def changed(self, **changes: object) -> Estimate:
-        """With another `system`, `readings`, `first` or `free`."""
-        own = {name: getattr(self, name) for name in ("system", "readings", "first", "free")}
-        return Estimate(**(own | changes), limit=self.limit)  # type: ignore[arg-type]
+    def changed(self, system: System, free: NDArray[np.bool_] | None = None) -> Estimate:
+        return Estimate(system, self.readings, self.free if free is None else free, self.weighing)
 
     def reached(self) -> Estimate:
         """With the model's reach set to where its observer went."""
@@ -115,28 +146,23 @@ class Estimate:
         reach = np.array([z.min(0), z.max(0)])
         hidden = reach[:, system.outputs : system.order]
         hidden += HIDDEN_MARGIN * (hidden - hidden[::-1])
-        return self.changed(system=replace(system, reach=reach))
+        return self.changed(replace(system, reach=reach))
 
 
 class _Linearised:
     """The normal equations in the free weights, whose last row and column are the errors'."""
 
     def __init__(self, at: Estimate) -> None:
-        self.at, n = at, at.system.order
-        weights = at.readings.weights[:, None]
-        self.scales = weights / np.sqrt(at.noise * (1 + np.square(weights * at.errors / at.limit)))
-        jacobian, products = at.system.observer.slopes(
+        self.at, rows, scales = at, at.readings.rows, np.zeros(at.errors.shape)
+        heavier = 1 + np.square(at.counted / at.weighing.limit)
+        scales[rows] = at.weighing.weights[rows] / np.sqrt(at.system.noise * heavier)
+        self.jacobian = at.observer.slopes(
             *(at.errors, at.readings.inputs, at.readings.spans, at.states, at.used.view(np.uint8)),
-            *(self.scales, *np.nonzero(at.free)),
+            *(scales, at.free.nonzero()[0], at.free.nonzero()[1]),
         )
-        own = products[..., :n]
-        own = own * (1 + LEAST_DAMPING * np.eye(n)) + FIRST_STATE_DAMPING * np.eye(n)
-        self.jacobian, coupling = jacobian[:, n:], products[..., n:]
-        self.response = np.linalg.inv(own) @ coupling
-        size = coupling.shape[-1]
-        self.sums = self.jacobian.T @ self.jacobian
-        self.diagonal = self.sums.diagonal()[:-1] + 1
-        self.sums -= coupling.reshape(-1, size).T @ self.response.reshape(-1, size)
+        with np.errstate(all="ignore"):  # an observer that diverges has no slopes
+            self.sums = self.jacobian.T @ self.jacobian
+        self.is_finite, self.diagonal = np.isfinite(self.sums).all(), self.sums.diagonal()[:-1] + 1
 
     def solve(self, damping: float, right: Array) -> Array:
         size = np.sqrt(self.diagonal)
@@ -144,34 +170,27 @@ class _Linearised:
         solution: Array = np.linalg.solve(gram, (right / size).T).T / size
         return solution
 
-    def moved(self, step: Array, share: float) -> Estimate:
-        """After a step in the weights, and that share of the step in the first states."""
+    def moved(self, damping: float) -> Estimate:
         at, size = self.at, len(self.at.system.terms)
         both = np.hstack([at.system.weights, at.system.gain])
-        both[at.free] += step
-        system = replace(at.system, weights=both[:, :size], gain=both[:, size:])
-        return at.changed(system=system, first=at.first + self.response @ np.append(-step, share))
+        both[at.free] += self.solve(damping, self.sums[-1, :-1])
+        return at.changed(replace(at.system, weights=both[:, :size], gain=both[:, size:]))
 
 
-def refine(estimate: Estimate, iterations: int = ITERATIONS) -> Estimate:
-    """The nearby estimate of least loss."""
-    damping, estimate = DAMPING, estimate.changed()
-    for _ in range(iterations):
-        before = estimate.loss(estimate)
-        with np.errstate(all="ignore"):
-            linear = _Linearised(estimate)
-        if not np.isfinite(linear.sums).all():
+def refine(estimate: Estimate) -> Estimate:
+    """The nearby estimate of least deviance."""
+    best = estimate = estimate.reweighed()
+    damping, stale = DAMPING, 0
+    for _ in range(ITERATIONS):
+        if stale == PATIENCE or not (linear := _Linearised(estimate)).is_finite:
             break
-        while True:
-            tried = linear.moved(linear.solve(damping, linear.sums[-1, :-1]), 1 / (1 + damping))
-            if (after := tried.loss(estimate)) < before:
-                break
+        while not (tried := linear.moved(damping)).loss < estimate.loss:
             if (damping := damping * STIFFEN) > MOST_DAMPING:
-                return estimate
-        estimate, damping = tried, max(damping * EASE, LEAST_DAMPING)
-        if before - after < TOLERANCE * before:
-            break
-    return estimate
+                return best
+        estimate, damping = tried.reweighed(), max(damping * EASE, LEAST_DAMPING)
+        stale = 0 if estimate.deviance < best.deviance - TOLERANCE else stale + 1
+        best = min(best, estimate, key=lambda each: each.deviance)
+    return best
 
 
 @lru_cache(maxsize=32)
@@ -201,11 +220,8 @@ def add_terms(estimate: Estimate, top_degree: int, hints: Terms) -> Estimate | N
     weights, fitted = np.zeros((n, len(terms))), np.zeros((n, len(terms) + p), bool)
     weights[:, place], fitted[:, np.r_[place, -p:0]] = old.weights, estimate.free
     free = fitted | (np.arange(len(terms) + p) < len(terms))
-    with np.errstate(all="ignore"):
-        linear = _Linearised(
-            estimate.changed(system=replace(old, terms=terms, weights=weights), free=free)
-        )
-    if not np.isfinite(linear.sums).all():
+    linear = _Linearised(estimate.changed(replace(old, terms=terms, weights=weights), free))
+    if not linear.is_finite:
         return None
     order = np.argsort(~fitted[free], kind="stable")
     rows, columns = (index[order] for index in np.nonzero(free))
@@ -223,7 +239,7 @@ def add_terms(estimate: Estimate, top_degree: int, hints: Terms) -> Estimate | N
     kept = fitted.any(0)
     kept[: 1 + size] = kept[-p:] = True
     system = replace(old, terms=terms.subset(kept[:-p]), weights=weights[:, kept[:-p]])
-    return estimate.changed(system=system, free=fitted[:, kept])
+    return estimate.changed(system, fitted[:, kept])
 
 
 def resampled_errors(estimate: Estimate, count: int) -> Array:
@@ -233,8 +249,9 @@ def resampled_errors(estimate: Estimate, count: int) -> Array:
     """
     linear, data = _Linearised(estimate), estimate.readings.data
     length = max(LEAST_PIECE, len(data) // PIECES)
-    piece = np.cumsum(data.positions % length == 0)[np.nonzero(linear.scales)[0]] - 1
-    draws = even_draws(np.random.default_rng(0), count, piece[-1] + 1)[:, piece]
+    piece = np.cumsum(data.positions % length == 0)[estimate.readings.rows] - 1
+    draws = even_draws(np.random.default_rng(0), count, piece[-1] + 1)
+    draws = draws[:, piece.repeat(estimate.system.outputs)]
     pulls = (draws * linear.jacobian[:, -1]) @ linear.jacobian[:, :-1]
     errors = np.zeros((count, *estimate.free.shape))
     errors[:, estimate.free] = linear.solve(DAMPING * EASE, pulls)

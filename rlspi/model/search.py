@@ -19,13 +19,14 @@ from math import log
 
 import numpy as np
 
+from rlspi._riccati import radius
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model import subspace
 from rlspi.model.identified import Identified
 from rlspi.model.refine import Estimate, Readings, add_terms, refine, resampled_errors
 from rlspi.model.regression import Moments, Regression, choose_terms, row_terms, without_outliers
-from rlspi.model.robust import outlier_limit
+from rlspi.model.robust import NEGLIGIBLE, outlier_limit
 from rlspi.model.system import System
 from rlspi.model.terms import Terms, monomials
 from rlspi.model.validation import HeldOut, Validation
@@ -54,8 +55,6 @@ MOST_HIDDEN, MOST_STATES, PATIENCE = 9, 24, 2
 ROUNDS = 2
 # The ensemble has this many pairs of models, at this many standard errors.
 PAIRS, STANDARD_ERRORS = 3, 2.0
-# The first states of this many segments show where hidden states begin; else all states do.
-LEAST_TRIALS = 16
 # The curved terms that the search for dead times allows for.
 MOST_CURVED = 24
 
@@ -103,7 +102,8 @@ def _transitions(data: Segments, split: HeldOut | None = None) -> tuple[Array, A
 def _as_system(fit: Regression, reach: Array) -> System:
     p = len(fit.weights)
     gain = np.eye(p) + fit.weights[:, 1 : 1 + p]
-    return System(fit.terms, fit.weights, gain, np.zeros(fit.terms.variables - p, np.intp), reach)
+    delays = np.zeros(fit.terms.variables - p, np.intp)
+    return System(fit.terms, fit.weights, gain, delays, reach, fit.noise + NEGLIGIBLE**2)
 
 
 def _from_regression(
@@ -111,7 +111,7 @@ def _from_regression(
 ) -> Identified:
     errors = fit.errors(PAIRS) if fit.unexplained > EXACT else np.zeros((0, *fit.weights.shape))
     return Identified(
-        *(_as_system(fit, reach), validation, fit.noise, _ensemble(fit.weights, errors)),
+        *(_as_system(fit, reach), validation, _ensemble(fit.weights, errors)),
         *(np.zeros((0, 1 + len(fit.weights))), np.zeros(0, np.intp) if spikes is None else spikes),
     )
 
@@ -120,14 +120,9 @@ def _ensemble(weights: Array, errors: Array) -> Array:
     return weights + STANDARD_ERRORS * np.concatenate([errors, -errors])
 
 
-def _radius(system: System) -> float:
-    a = np.eye(system.order) + system.weights[:, 1 : 1 + system.order]
-    return float(np.abs(np.linalg.eigvals(a)).max())
-
-
 def _horizon(system: System) -> int:
-    radius = _radius(system)
-    return HORIZON if radius <= 1 else int(np.clip(log(GROWTH) / log(radius), 2, HORIZON))
+    growth = radius(system.a)
+    return HORIZON if growth <= 1 else int(np.clip(log(GROWTH) / log(growth), 2, HORIZON))
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,8 +156,6 @@ class _Search:
             self.delays = subspace.dead_times(self.cleaned, self.lags, features[:, curved])
             self.is_open_loop = not subspace.has_feedback(self.cleaned, self.lags)
             horizon = _horizon(_as_system(first, self.reach))
-            if self.is_open_loop and horizon == HORIZON:
-                horizon = LONG_HORIZON
             lead = min(int(self.delays.max()) + LEAD, self.lags + 1)
         self.split = HeldOut(self.data, lead, horizon)
         self.margin = MARGIN + CHANCE / np.sqrt(self.p * self.split.held.sum())
@@ -243,22 +236,20 @@ class _Search:
 
     def _grown(self, estimate: Estimate, hints: Terms) -> tuple[float, Estimate]:
         """Refined, and with as many rounds of curved terms as pay."""
-        best = refine(estimate)
+        best = latest = refine(estimate)
         score = self._score(best)
         for _ in range(ROUNDS):
-            if (larger := add_terms(best, self.options.top_degree, hints)) is None:
+            if (larger := add_terms(latest, self.options.top_degree, hints)) is None:
                 break
-            if (tried := self._score(larger := refine(larger))) > score - self.margin / 2:
+            if (tried := self._score(latest := refine(larger))) < score - self.margin / 2:
+                score, best = tried, latest
+            else:
                 break
-            score, best = tried, larger
         return score, best
 
     def _start(self, system: System) -> Estimate:
-        readings = Readings.of(self.data, system.delays, self.split.held)
-        first = np.zeros((len(readings.spans), system.order))
-        first[:, : self.p] = self.cleaned.outputs[readings.spans[:, 0]]
-        free = np.ones((system.order, len(system.terms) + self.p), bool)
-        return Estimate(system, readings, first, free)
+        readings = Readings.of(self.data, system.delays, self.cleaned.outputs, self.split.held)
+        return Estimate(system.stabilised(), readings, np.ones((system.order, len(system.terms) + self.p), bool))
 
     def _whole_state(self, delays: Indices) -> System:
         data = replace(self.cleaned, inputs=self.cleaned.delayed(delays))
@@ -272,17 +263,19 @@ class _Search:
         guesses, stale = None, 0
         most = min(self.p + max(MOST_HIDDEN, self.p + self.m), MOST_STATES)
         for order in range(self.p + 1, most + 1):
-            errors = np.where(best.used, best.errors, 0)
-            if stale >= PATIENCE or not subspace.has_memory(self.data, errors, self.lags):
+            errors = best.errors * best.weighing.weights * best.used
+            if stale >= PATIENCE or not subspace.has_memory(
+                self.data, errors, self.lags, self.margin
+            ):
                 break
             guesses = guesses or subspace.Subspace(self.cleaned, self.delays, self.lags)
             if order > guesses.rank:
                 break
             tried, estimate = self._grown(self._start(guesses.system(order)), hints)
-            stale += order >= 2 * self.p
+            stale += 1
             if tried < score - self.margin:
                 score, best, stale = tried, estimate, 0
-        if self.split.horizon > HORIZON and _radius(best.system) < 1:
+        if self.split.horizon > HORIZON and radius(best.system.a) < 1:
             estimate = self._fit_free_run(best, hints)
             if (tried := self._score(estimate)) < score - self.margin:
                 score, best = tried, estimate
@@ -296,21 +289,12 @@ class _Search:
         validation, system = self.split.report(runs, trained.used), trained.system
         rows = FINAL_WORK // (self.p * (int(trained.free.sum()) + system.order))
         data = self.everything.thinned(rows) if rows > SEARCH_ROWS else self.data
-        readings, first = Readings.of(data, system.delays), trained.first
-        if len(data) != len(self.data):
-            outputs = data.outputs[readings.spans[:, 0]]
-            first = np.c_[outputs, np.c_[np.ones(len(outputs)), outputs] @ _usual_hidden(trained).T]
-        final = refine(trained.changed(readings=readings, first=first)).reached()
-        spikes = readings.rows[~final.used[readings.rows].all(1)]
-        return Identified(
-            *(final.system, validation, final.noise),
-            _ensemble(final.system.weights, resampled_errors(final, PAIRS)),
-            *(_usual_hidden(final), data.steps[spikes]),
+        guesses = self.cleaned.outputs if data is self.data else data.outputs
+        final = refine(trained.reweighed(Readings.of(data, system.delays, guesses))).reached()
+        rows, states = final.readings.rows, final.states[final.readings.rows]
+        hidden = np.linalg.lstsq(
+            np.c_[np.ones(len(rows)), states[:, : self.p]], states[:, self.p :]
         )
-
-
-def _usual_hidden(estimate: Estimate) -> Array:
-    p, has_trials = estimate.system.outputs, len(estimate.first) >= LEAST_TRIALS
-    states = estimate.first if has_trials else estimate.states[estimate.readings.rows]
-    hidden: Array = np.linalg.lstsq(np.c_[np.ones(len(states)), states[:, :p]], states[:, p:])[0].T
-    return hidden
+        ensemble = _ensemble(final.system.weights, resampled_errors(final, PAIRS))
+        spikes = data.steps[rows[~final.used[rows].all(1)]]
+        return Identified(final.system, validation, ensemble, hidden[0].T, spikes)

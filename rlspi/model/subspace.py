@@ -10,10 +10,9 @@ from math import log
 
 import numpy as np
 
-from rlspi._riccati import solve_riccati
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
-from rlspi.model.robust import NEGLIGIBLE
+from rlspi.model.robust import NEGLIGIBLE, variance
 from rlspi.model.system import System
 from rlspi.model.terms import monomials
 
@@ -94,14 +93,14 @@ def has_feedback(data: Segments, lags: int) -> bool:
     return bool(gain > max(LEAST_REACTION, latest * m * log(len(rows)) / len(rows)))
 
 
-def has_memory(data: Segments, errors: Array, lags: int) -> bool:
-    """Whether an observer's errors can be told from earlier errors and inputs."""
+def has_memory(data: Segments, errors: Array, lags: int, share: float) -> bool:
+    """Whether earlier errors and inputs tell over that share of an observer's errors."""
     rows, (p, m) = data.origins(lags - 1), (data.outputs.shape[1], data.inputs.shape[1])
     past = _lagged(np.hstack([errors, data.inputs]), rows, lags)
     gram = _gram(past, errors[rows + 1], weights=data.weights[rows])
     gain = (len(rows) - len(gram)) * _gains(gram, np.arange(len(gram) - p), p).sum()
     freedom = p * lags * (p + m)
-    return bool(gain > freedom + np.sqrt(2 * DECISIVE * freedom))
+    return bool(gain > freedom + max(np.sqrt(2 * DECISIVE * freedom), share * p * len(rows)))
 
 
 class Subspace:
@@ -140,18 +139,5 @@ class Subspace:
         gram = _gram(z, errors, states[pairs + 1] - states[pairs], weights=data.weights[rows])
         both = np.linalg.solve(gram[:-order, :-order], gram[:-order, -order:]).T
         weights, gain = both[:, :-p], both[:, -p:]
-        a = np.eye(order) + weights[:, 1 : 1 + order]
-        if np.abs(np.linalg.eigvals(a - gain @ np.eye(p, order))).max() >= 1:
-            gain = _kalman_gain(a, gain, errors.T @ errors / len(errors))
         reach = np.array([z.min(0), z.max(0)])
-        return System(monomials(z.shape[1], 1), weights, gain, self.delays, reach)
-
-
-def _kalman_gain(a: Array, gain: Array, noise: Array) -> Array:
-    """The stable observer for the same disturbances, by duality with the regulator."""
-    order, p = gain.shape
-    sources = np.vstack([gain, np.eye(p)])
-    size = noise.trace() + NEGLIGIBLE**2
-    covariance = sources @ noise @ sources.T / size + NEGLIGIBLE * np.eye(order + p)
-    found = solve_riccati(a.T, np.eye(order, p), covariance, 1.0)
-    return gain if found is None else found.gain.T
+        return System(monomials(z.shape[1], 1), weights, gain, self.delays, reach, variance(errors))

@@ -3,35 +3,48 @@
     e = y - x[:p],    x' = x + W phi(x, u) + K e
 
 The p measured outputs are the first states, and hidden ones follow. Each input reaches phi after
-its own dead time. With e = 0 the model runs free; with the readings it is an observer.
+its own dead time. With e = 0 the model runs free; with the readings it is an observer, whose
+gain starts high, as a Kalman filter's does, and falls to K as it comes to know the state.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rlspi._ext.innovations import Observer
 from rlspi._ext.poly import Polynomials
+from rlspi._riccati import radius, solve_riccati
 from rlspi._validation import Array, Indices
 from rlspi.model.terms import Terms
 
 # Newton steps towards rest, which ignore directions that matter this little.
 REST_ITERATIONS, REST_CUTOFF = 4, 1e-6
+# An observer's gain has fallen to K after this many readings.
+START_UP = 64
+# How far a state may be from its first guess, in half-widths.
+FIRST_SPREAD = 0.5
+# A sensor is never trusted to better than this while starting up, or rounding would rule the gain.
+LEAST_NOISE = 1e-5
+# Every state is disturbed by at least this share of the noise, so that a Kalman gain exists.
+LEAST_DISTURBANCE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """`reach` is the box of (x, u) that the data covered. Beyond it the curved terms stay put."""
+    """`weights` is W, `gain` is K, and `noise` the variance of each e.
+
+    `reach` is the box of (x, u) that the data covered. Beyond it the curved terms stay put.
+    """
 
     terms: Terms
     weights: Array
     gain: Array
     delays: Indices
     reach: Array
+    noise: Array
 
     @property
     def order(self) -> int:
@@ -50,23 +63,58 @@ class System:
     def degree(self) -> int:
         return int(self.terms.degrees[self.weights.any(0)].max(initial=1))
 
-    @cached_property
-    def observer(self) -> Observer:
-        tables = (np.ascontiguousarray(a) for a in (self.weights, self.gain, self.reach))
+    @property
+    def a(self) -> Array:
+        """The linear terms' map from one state to the next."""
+        return np.eye(self.order) + self.weights[:, 1 : 1 + self.order]
+
+    def stabilised(self) -> System:
+        """With the stable observer for the same disturbances, by duality with the regulator."""
+        n, p = self.gain.shape
+        if radius(self.a - self.gain @ np.eye(p, n)) <= 1:
+            return self
+        sources = np.vstack([self.gain, np.eye(p)]) * np.sqrt(self.noise / self.noise.sum())
+        covariance = sources @ sources.T + LEAST_DISTURBANCE * np.eye(n + p)
+        found = solve_riccati(self.a.T, np.eye(n, p), covariance, 1.0)
+        return self if found is None else replace(self, gain=found.gain.T)
+
+    def start_up(self) -> tuple[Array, Array]:
+        """For each of a segment's first steps: what to add to K, and the standard deviation of e
+        over its final one. Both are from the linear terms, with a vague first state."""
+        n, p = self.gain.shape
+        loop = self.a - self.gain @ np.eye(p, n)
+        loop = loop / max(1, radius(loop))
+        powers = np.eye(n)[None]
+        while len(powers) < START_UP:
+            powers = np.concatenate([powers, powers @ (powers[-1] @ loop)])
+        size = np.sqrt(self.noise) + LEAST_NOISE
+        seen = powers[:, :p] / size[:, None]
+        learned = seen.mT @ seen
+        known = learned.cumsum(0) - learned + np.eye(n) / FIRST_SPREAD**2
+        link = np.linalg.solve(known, seen.mT)
+        spread = seen @ link + np.eye(p)
+        more = loop @ powers @ link @ np.linalg.inv(spread) / size
+        more[-1] = 0
+        return more, np.sqrt(np.abs(np.diagonal(spread, 0, 1, 2)))
+
+    def observer(self, more: Array | None = None) -> Observer:
+        """`more` is added to the gain at each of a segment's first steps."""
+        gains = self.gain[None] if more is None else self.gain + more
+        tables = (np.ascontiguousarray(a) for a in (self.weights, gains, self.reach))
         return Observer(self.terms.features, *_partials(self.terms, self.order), *tables)
 
     def run(
-        self, outputs: Array, inputs: Array, spans: Indices, first: Array, gate: Array | None = None
-    ) -> tuple[Array, NDArray[np.bool_]]:
-        """As `Observer.run`. The inputs are already delayed."""
-        gate = np.full(outputs.shape, np.inf) if gate is None else gate
-        return self.observer.run(outputs, inputs, spans, np.ascontiguousarray(first), gate)
+        self, outputs: Array, inputs: Array, spans: Indices, first: Array, more: Array | None = None
+    ) -> Array:
+        """The states along each span. Readings may be NaN, and the inputs are already delayed."""
+        gate = np.full(outputs.shape, np.inf)
+        return self.observer(more).run(outputs, inputs, spans, np.ascontiguousarray(first), gate)[0]
 
     def step(self, point: Array) -> Array:
         """The next state from (x, u), with no correction."""
         n, spans = self.order, np.array([[0, 2]])
         unread, inputs = np.full((2, self.outputs), np.nan), np.tile(point[n:], (2, 1))
-        after: Array = self.run(unread, inputs, spans, point[None, :n])[0][1]
+        after: Array = self.run(unread, inputs, spans, point[None, :n])[1]
         return after
 
     def at_rest(self, point: Array, free: Indices) -> Array:
@@ -98,7 +146,7 @@ class System:
         )
         gain = np.vstack([self.gain, np.zeros((total - n, self.outputs))])
         reach = self.reach[:, np.r_[:n, n + owner, n : n + m]]
-        return System(terms, weights, gain, 0 * self.delays, reach), place
+        return System(terms, weights, gain, 0 * self.delays, reach, self.noise), place
 
     def jacobian(self, point: Array) -> Array:
         """Of the change in x, in (x, u)."""

@@ -68,7 +68,7 @@ class HeldOut:
         readings = np.full((len(self._rows), system.outputs), np.nan)
         readings[:: self.horizon + 1] = np.where(used[origins], data.outputs[origins], np.nan)
         inputs = data.delayed(system.delays)[self._rows]
-        path = system.run(readings, inputs, self._spans, states[origins])[0]
+        path = system.run(readings, inputs, self._spans, states[origins])
         errors = data.outputs[self._rows[self._scored]] - path[self._scored, : system.outputs]
         weighted: Array = self._weights * errors
         return weighted
