@@ -3,8 +3,8 @@
     e = y - x[:p],    x' = x + W phi(x, u) + K e
 
 K is `gains[t]` at step t of a segment, and the last of them from then on. phi starts with 1 and the
-variables. Its other terms see the variables clipped to the box `reach`, so that beyond its data the
-model goes on in a straight line.
+variables. Its other terms see the variables clipped to the box `reach`, and beyond it they go on with
+the slopes `beyond`.
 """
 
 from libc.math cimport fabs
@@ -26,15 +26,16 @@ cdef class Observer:
 
     cdef Polynomials phi, partials
     cdef const Py_ssize_t[:] of_term, in_state
-    cdef const double[:, ::1] weights, reach
+    cdef const double[:, ::1] weights, reach, beyond
     cdef const double[:, :, ::1] gains
     cdef int n, p
 
     def __init__(
-        self, Polynomials phi, Polynomials partials, of_term, in_state, weights, gains, reach
+        self, Polynomials phi, Polynomials partials, of_term, in_state, weights, gains, reach,
+        beyond,
     ):
         self.phi, self.partials, self.of_term, self.in_state = phi, partials, of_term, in_state
-        self.weights, self.gains, self.reach = weights, gains, reach
+        self.weights, self.gains, self.reach, self.beyond = weights, gains, reach, beyond
         self.n, self.p = gains.shape[1:]
 
     cdef inline const double *gain(self, Py_ssize_t step) noexcept nogil:
@@ -89,6 +90,8 @@ cdef class Observer:
                         total, row = states[t, i], &self.weights[i, 0]
                         for k in range(size):
                             total += row[k] * phi[k]
+                        for k in range(self.phi.inputs):
+                            total += self.beyond[i, k] * (phi[1 + k] - z[k])
                         row = self.gain(t - spans[span, 0]) + i * p
                         for k in range(p):
                             total += row[k] * error[k]
@@ -158,6 +161,8 @@ cdef class Observer:
         for i in range(n):
             copy(a + i * n, &self.weights[i, 1], n)
             a[i * n + i] += 1
+            for j in range(n):
+                a[i * n + j] += self.beyond[i, j] if x[j] != z[j] else 0
         self.partials.weighted(z, self.partials.weights, partials, table)
         for q in range(self.partials.outputs):
             j = self.in_state[q]

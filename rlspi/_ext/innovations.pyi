@@ -14,6 +14,7 @@ class Observer:
         weights: Array,
         gains: Array,
         reach: Array,
+        beyond: Array,
     ) -> None: ...
     def run(
         self, y: Array, u: Array, spans: Indices, first: Array, gate: Array

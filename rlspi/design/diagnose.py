@@ -138,13 +138,14 @@ def check_declared(problem: Regulation) -> None:
     offset = _offsets(problem, closed, problem.drift)
     if np.abs(offset).max() > TOLERANCE:
         doubt, checked = _offset_spread(problem, closed), problem.model.validation
-        if problem.model.system.degree > 1 or len(problem.model.system.terms.ramps):
+        system = problem.model.system
+        if system.degree > 1 or len(system.terms.ramps) or (checked and checked.horizon > 1):
             # Misfit adds up along a free run, while noise does not.
             misfit = (
                 checked.error / checked.horizon if checked else np.sqrt(problem.model.system.noise)
             )
             doubt = doubt + np.abs(_offsets(problem, closed, np.eye(p, problem.n))).T @ misfit
-        if (excess := np.abs(offset) - np.maximum(TOLERANCE, SURE * doubt)).max() > 0:
+        if (excess := np.abs(offset) - TOLERANCE - SURE * doubt).max() > 0:
             i = int(excess.argmax())
             raise DesignError(
                 "equilibrium",

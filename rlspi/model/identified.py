@@ -42,7 +42,8 @@ class Identified:
         system, checked = self.system, self.validation
         parts = {"exponents": system.terms.exponents, "ramps": system.terms.ramps}
         parts |= {
-            name: getattr(system, name) for name in ("weights", "gain", "delays", "reach", "noise")
+            name: getattr(system, name)
+            for name in ("weights", "gain", "delays", "reach", "beyond", "noise")
         }
         parts |= {name: getattr(self, name) for name in ("ensemble", "hidden", "spikes")}
         return parts | (
@@ -60,6 +61,7 @@ class Identified:
             "gain": (n, outputs),
             "delays": (inputs,),
             "reach": (2, n + inputs),
+            "beyond": (n, n + inputs),
             "noise": (outputs,),
             "ensemble": (len(arrays["ensemble"]), n, size),
             "hidden": (n - outputs, 1 + outputs),
@@ -80,9 +82,9 @@ class Identified:
             and np.isin(ramps[:, 0], np.arange(n + inputs)).all()
         ):
             raise ValueError("the model's terms or dead times are out of range")
-        weights, gain, reach, noise, ensemble, hidden = (
+        weights, gain, reach, beyond, noise, ensemble, hidden = (
             arrays[name].astype(float)
-            for name in ("weights", "gain", "reach", "noise", "ensemble", "hidden")
+            for name in ("weights", "gain", "reach", "beyond", "noise", "ensemble", "hidden")
         )
         checked = (
             Validation(arrays["fit"], arrays["error"], int(arrays["horizon"]))
@@ -90,6 +92,12 @@ class Identified:
             else None
         )
         system = System(
-            Terms(exponents, ramps.astype(float)), weights, gain, delays, reach, np.abs(noise)
+            Terms(exponents, ramps.astype(float)),
+            weights,
+            gain,
+            delays,
+            reach,
+            beyond,
+            np.abs(noise),
         )
         return cls(system, checked, ensemble, hidden, arrays["spikes"])

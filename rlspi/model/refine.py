@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from math import log
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +17,16 @@ from rlspi import _monomials
 from rlspi._ext.stepwise import select
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
-from rlspi.model.regression import PRECISION, even_draws, penalties
+from rlspi.model.regression import (
+    PRECISION,
+    Moments,
+    choose_terms,
+    even_draws,
+    penalties,
+    row_terms,
+)
 from rlspi.model.robust import outlier_limit, variance
-from rlspi.model.system import START_UP, System
+from rlspi.model.system import START_UP, System, mean_slopes
 from rlspi.model.terms import Terms
 
 ITERATIONS = 30
@@ -27,11 +35,19 @@ PATIENCE, TOLERANCE = 2, 2e-3
 # The damping, as a share of the diagonal: at first, at least and at most; and its changes.
 DAMPING, LEAST_DAMPING, MOST_DAMPING, EASE, STIFFEN = 1e-5, 1e-9, 1e2, 0.1, 20
 # New terms are chosen from about this many weights, and up to this many at a time.
-CANDIDATE_WEIGHTS, MOST_NEW = 320, 24
+CANDIDATE_WEIGHTS, MOST_NEW = 160, 24
+# However errors persist, this share of the readings counts as independent.
+LEAST_INDEPENDENT = 0.1
+# A round adds one term at most for this many independent readings.
+READINGS_PER_TERM = 25
+# This many more are suggested by a regression for each output.
+MOST_SUSPECTS = 4
 # A monomial of several variables ranks as one of this much higher degree for each further one.
 MIXED = 0.7
 # The box of the hidden states is wider than they went by this share, as they move while refining.
 HIDDEN_MARGIN = 0.1
+# The mean slopes of the curved terms are taken over about this many rows.
+SLOPE_ROWS = 256
 # The ensemble resamples about this many pieces of the data, each of at least this many rows.
 PIECES, LEAST_PIECE = 40, 32
 
@@ -85,7 +101,13 @@ class _Weighing:
     def of(cls, system: System, readings: Readings, limit: Array) -> _Weighing:
         more, spread = system.start_up()
         weights = np.roll(readings.data.weights, 1)[:, None] / spread[readings.steps]
-        return cls(more, weights, limit, limit / weights, 2 * float(np.log(spread)[readings.steps[readings.rows]].mean()))
+        return cls(
+            more,
+            weights,
+            limit,
+            limit / weights,
+            2 * float(np.log(spread)[readings.steps[readings.rows]].mean()),
+        )
 
 
 class Estimate:
@@ -126,27 +148,36 @@ class Estimate:
         """Minus twice the log-likelihood of a reading, which compares across weighings."""
         return float(np.log(variance(self.counted)).mean()) + self.weighing.vagueness
 
+    @property
+    def independent_readings(self) -> float:
+        """How many independent readings would tell as much: errors that persist tell less."""
+        errors = self.counted.clip(-self.weighing.limit, self.weighing.limit)
+        persistence = (errors[1:] * errors[:-1]).sum(0) / (len(errors) * variance(errors))
+        share = (1 - np.abs(persistence)) / (1 + np.abs(persistence))
+        return float(len(errors) * np.maximum(share, LEAST_INDEPENDENT).sum())
+
+    @property
+    def criterion(self) -> float:
+        """The Bayesian information criterion, for each reading."""
+        return self.deviance + self.free.sum() * log(self.counted.size) / self.counted.size
+
     def reweighed(self, readings: Readings | None = None) -> Estimate:
-        """With the noise that its errors show, and the start-up and outliers that go with that."""
-        system, readings = (
-            replace(self.system, noise=variance(self.counted)).stabilised(),
-            readings or self.readings,
-        )
-        return Estimate(
-            system, readings, self.free, _Weighing.of(system, readings, outlier_limit(self.counted))
-        )
+        """With the noise and the reach that its run shows, and the weighing that goes with them."""
+        system, rows, readings = self.system, self.readings.rows, readings or self.readings
+        z = np.hstack([self.states[rows], self.readings.inputs[rows]])
+        reach = np.array([[column.min(), column.max()] for column in z.T]).T
+        hidden = reach[:, system.outputs : system.order]
+        hidden += HIDDEN_MARGIN * (hidden - hidden[::-1])
+        features = system.terms.features(z[:: 1 + len(z) // SLOPE_ROWS])
+        beyond = mean_slopes(system.terms, system.weights, features.T @ features)
+        system = replace(
+            system, reach=reach, beyond=beyond, noise=variance(self.counted)
+        ).stabilised()
+        weighing = _Weighing.of(system, readings, outlier_limit(self.counted))
+        return Estimate(system, readings, self.free, weighing)
 
     def changed(self, system: System, free: NDArray[np.bool_] | None = None) -> Estimate:
         return Estimate(system, self.readings, self.free if free is None else free, self.weighing)
-
-    def reached(self) -> Estimate:
-        """With the model's reach set to where its observer went."""
-        rows, system = self.readings.rows, self.system
-        z = np.hstack([self.states[rows], self.readings.inputs[rows]])
-        reach = np.array([z.min(0), z.max(0)])
-        hidden = reach[:, system.outputs : system.order]
-        hidden += HIDDEN_MARGIN * (hidden - hidden[::-1])
-        return self.changed(replace(system, reach=reach))
 
 
 class _Linearised:
@@ -203,18 +234,28 @@ def _simplest(variables: int, top_degree: int, count: int) -> Terms:
     return Terms(exponents[np.argsort(rank, kind="stable")[:count]])
 
 
+def _suspects(estimate: Estimate, top_degree: int) -> Terms:
+    """The monomials that tell most of the next error's change: a cheap look at many of them."""
+    rows, errors = estimate.readings.rows, estimate.errors * estimate.used
+    points = np.hstack([estimate.states[rows - 1], estimate.readings.inputs[rows - 1]])
+    points, weights = points.clip(*estimate.system.reach), estimate.weighing.weights[rows].min(1)
+    terms = row_terms(points, top_degree, None)
+    changes = np.hstack([errors[rows], errors[rows] - errors[rows - 1]])
+    return choose_terms(Moments.of(terms, points, changes, weights), 1, most=MOST_SUSPECTS).terms
+
+
 def add_terms(estimate: Estimate, top_degree: int, hints: Terms) -> Estimate | None:
     """With the curved terms that would pay, at weight 0; None if there are none.
 
     `hints` are further candidates, in the outputs and the inputs.
     """
-    estimate = estimate.reached()
     old, (n, p) = estimate.system, estimate.system.gain.shape
     size, same = old.terms.variables, np.arange(old.terms.variables)
     terms, (place, *_) = Terms.union(
         size,
         (old.terms, same),
         (_simplest(size, top_degree, CANDIDATE_WEIGHTS // n), same),
+        (_suspects(estimate, top_degree), same),
         (hints, np.r_[:p, n:size]),
     )
     weights, fitted = np.zeros((n, len(terms))), np.zeros((n, len(terms) + p), bool)
@@ -228,10 +269,12 @@ def add_terms(estimate: Estimate, top_degree: int, hints: Terms) -> Estimate | N
     complexity = np.append(terms.complexity, np.ones(p, np.intp))[columns]
     gram = linear.sums[order[:, None], order] + np.diag(LEAST_DAMPING * linear.diagonal[order])
     forced, square = int(fitted.sum()), linear.sums[-1, -1]
+    readings = estimate.independent_readings
+    most = int(np.clip(readings / READINGS_PER_TERM, 1, MOST_NEW))
     chosen = select(
         *(gram, linear.sums[-1, order], square, complexity),
-        *(penalties(complexity, len(linear.jacobian)), forced),
-        *(min(len(order), forced + MOST_NEW), PRECISION * square),
+        *(penalties(complexity, readings), forced),
+        *(min(len(order), forced + most), PRECISION * square),
     )[0]
     if (chosen < forced).all():
         return None
@@ -240,6 +283,20 @@ def add_terms(estimate: Estimate, top_degree: int, hints: Terms) -> Estimate | N
     kept[: 1 + size] = kept[-p:] = True
     system = replace(old, terms=terms.subset(kept[:-p]), weights=weights[:, kept[:-p]])
     return estimate.changed(system, fitted[:, kept])
+
+
+def without_corrections(estimate: Estimate) -> Estimate:
+    """With K = 0 for good, so that it is the free run that is fitted."""
+    system, free = estimate.system, estimate.free.copy()
+    free[:, -system.outputs :] = False
+    return estimate.changed(replace(system, gain=0 * system.gain), free).reweighed()
+
+
+def with_corrections(estimate: Estimate) -> Estimate:
+    """With the best K for this W."""
+    system, free = estimate.system, np.zeros(estimate.free.shape, bool)
+    free[:, -system.outputs :] = True
+    return refine(estimate.changed(system, free))
 
 
 def resampled_errors(estimate: Estimate, count: int) -> Array:

@@ -121,13 +121,16 @@ def penalties(complexity: Indices, samples: float) -> Array:
 
 
 def choose_terms(
-    moments: Moments, forced_degree: int, allowed: NDArray[np.bool_] | bool = True
+    moments: Moments,
+    forced_degree: int,
+    allowed: NDArray[np.bool_] | bool = True,
+    most: int = MOST_TERMS,
 ) -> Regression:
-    """All monomials up to `forced_degree` go in, and any of the `allowed` terms that pay."""
+    """All monomials up to `forced_degree` go in, and up to `most` allowed terms that pay."""
     terms, gram, samples = moments.terms, moments.gram, moments.samples
     forced = _monomials.count(terms.variables, range(forced_degree + 1))
     asked = np.where(allowed, penalties(terms.complexity, samples), np.inf)
-    most = forced + min(MOST_TERMS, max(0, int(samples - forced)) // SAMPLES_PER_TERM)
+    most = forced + min(most, max(0, int(samples - forced)) // SAMPLES_PER_TERM)
     squares = moments.squares
     spread = np.maximum(squares - moments.cross[:, 0] ** 2 / samples, LEAST_SPREAD * squares)
     weights, noise = np.zeros(moments.cross.shape), np.zeros(len(squares))

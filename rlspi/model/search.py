@@ -24,12 +24,20 @@ from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model import subspace
 from rlspi.model.identified import Identified
-from rlspi.model.refine import Estimate, Readings, add_terms, refine, resampled_errors
+from rlspi.model.refine import (
+    Estimate,
+    Readings,
+    add_terms,
+    refine,
+    resampled_errors,
+    with_corrections,
+    without_corrections,
+)
 from rlspi.model.regression import Moments, Regression, choose_terms, row_terms, without_outliers
 from rlspi.model.robust import NEGLIGIBLE, outlier_limit
-from rlspi.model.system import System
+from rlspi.model.system import System, mean_slopes
 from rlspi.model.terms import Terms, monomials
-from rlspi.model.validation import HeldOut, Validation
+from rlspi.model.validation import HeldOut, Validation, strays
 
 # A regression that leaves less than this share of each change in state needs no rival, and one
 # that leaves less than this has no error worth an ensemble.
@@ -51,8 +59,12 @@ LEAD = 3
 # There are up to this many hidden states, or one for each output and input if that is more, but
 # never more states than this in all. The search ends after this many orders without a gain.
 MOST_HIDDEN, MOST_STATES, PATIENCE = 9, 24, 2
-# Curved terms are added in up to this many rounds.
-ROUNDS = 2
+# It ends after one, unless the past still tells this share of the errors.
+STRONG_MEMORY = 0.2
+# Free runs are fitted with up to this many hidden states.
+FREE_RUN_HIDDEN = 2
+# Curved terms are added in up to this many rounds, and for this many that gain nothing.
+ROUNDS, ROUND_PATIENCE = 4, 2
 # The ensemble has this many pairs of models, at this many standard errors.
 PAIRS, STANDARD_ERRORS = 3, 2.0
 # The curved terms that the search for dead times allows for.
@@ -103,7 +115,8 @@ def _as_system(fit: Regression, reach: Array) -> System:
     p = len(fit.weights)
     gain = np.eye(p) + fit.weights[:, 1 : 1 + p]
     delays = np.zeros(fit.terms.variables - p, np.intp)
-    return System(fit.terms, fit.weights, gain, delays, reach, fit.noise + NEGLIGIBLE**2)
+    beyond = mean_slopes(fit.terms, fit.weights, fit.gram)
+    return System(fit.terms, fit.weights, gain, delays, reach, beyond, fit.noise + NEGLIGIBLE**2)
 
 
 def _from_regression(
@@ -157,7 +170,7 @@ class _Search:
             self.is_open_loop = not subspace.has_feedback(self.cleaned, self.lags)
             horizon = _horizon(_as_system(first, self.reach))
             lead = min(int(self.delays.max()) + LEAD, self.lags + 1)
-        self.split = HeldOut(self.data, lead, horizon)
+        self.lead, self.split = lead, HeldOut(self.data, lead, horizon)
         self.margin = MARGIN + CHANCE / np.sqrt(self.p * self.split.held.sum())
 
     def _spikes(self) -> Indices:
@@ -185,9 +198,8 @@ class _Search:
         assert best is not None
         assert fit is not None
         if self.lags >= 2 and fit.unexplained >= CLEAN:
-            score, estimate = self._state_space(fit.terms.subset(fit.terms.has_ramp))
-            if score < best.score - self.margin:
-                return self._finish_estimate(estimate)
+            candidate = self._state_space(fit.terms.subset(fit.terms.has_ramp))
+            best = candidate if candidate.score < best.score - self.margin else best
         return best.finish()
 
     def _regressions(self) -> Iterator[tuple[_Candidate, Regression]]:
@@ -230,26 +242,33 @@ class _Search:
         # A spike spoils the step to it and the step from it, and counts once.
         return _from_regression(fit, reach, validation, dropped[~np.isin(dropped - 1, dropped)])
 
-    def _score(self, estimate: Estimate) -> float:
-        runs = self.split.free_runs(estimate.system, estimate.states, estimate.used)
-        return self.split.score(estimate.errors, runs)
+    def _score(self, estimate: Estimate, split: HeldOut) -> float:
+        if not estimate.free[:, -self.p :].any():
+            estimate = with_corrections(estimate)
+        if split is not self.split and strays(estimate.system, self.data):
+            return np.inf
+        runs = split.free_runs(estimate.system, estimate.states, estimate.used)
+        return split.score(estimate.errors, runs)
 
-    def _grown(self, estimate: Estimate, hints: Terms) -> tuple[float, Estimate]:
+    def _grown(self, estimate: Estimate, hints: Terms, split: HeldOut) -> tuple[float, Estimate]:
         """Refined, and with as many rounds of curved terms as pay."""
         best = latest = refine(estimate)
-        score = self._score(best)
+        score, stale = self._score(best, split), 0
         for _ in range(ROUNDS):
+            if stale == ROUND_PATIENCE:
+                break
             if (larger := add_terms(latest, self.options.top_degree, hints)) is None:
                 break
-            if (tried := self._score(latest := refine(larger))) < score - self.margin / 2:
-                score, best = tried, latest
-            else:
-                break
+            latest, stale = refine(larger), stale + 1
+            if (tried := self._score(latest, split)) < score - self.margin / 2:
+                score, best, stale = tried, latest, 0
         return score, best
 
     def _start(self, system: System) -> Estimate:
         readings = Readings.of(self.data, system.delays, self.cleaned.outputs, self.split.held)
-        return Estimate(system.stabilised(), readings, np.ones((system.order, len(system.terms) + self.p), bool))
+        return Estimate(
+            system.stabilised(), readings, np.ones((system.order, len(system.terms) + self.p), bool)
+        )
 
     def _whole_state(self, delays: Indices) -> System:
         data = replace(self.cleaned, inputs=self.cleaned.delayed(delays))
@@ -258,43 +277,56 @@ class _Search:
         fit = choose_terms(Moments.of(monomials(self.p + self.m, 1), points, changes, weights), 1)
         return replace(_as_system(fit, self.reach), delays=delays)
 
-    def _state_space(self, hints: Terms) -> tuple[float, Estimate]:
-        score, best = self._grown(self._start(self._whole_state(self.delays)), hints)
-        guesses, stale = None, 0
+    def _state_space(self, hints: Terms) -> _Candidate:
+        score, best = self._grown(self._start(self._whole_state(self.delays)), hints, self.split)
+        guesses, stale, tried = None, 0, [best]
         most = min(self.p + max(MOST_HIDDEN, self.p + self.m), MOST_STATES)
         for order in range(self.p + 1, most + 1):
             errors = best.errors * best.weighing.weights * best.used
-            if stale >= PATIENCE or not subspace.has_memory(
-                self.data, errors, self.lags, self.margin
-            ):
+            memory = subspace.memory(self.data, errors, self.lags)
+            if memory < self.margin or stale >= (PATIENCE if memory > STRONG_MEMORY else 1):
                 break
             guesses = guesses or subspace.Subspace(self.cleaned, self.delays, self.lags)
             if order > guesses.rank:
                 break
-            tried, estimate = self._grown(self._start(guesses.system(order)), hints)
+            found, estimate = self._grown(self._start(guesses.system(order)), hints, self.split)
+            tried.append(estimate)
             stale += 1
-            if tried < score - self.margin:
-                score, best, stale = tried, estimate, 0
-        if self.split.horizon > HORIZON and radius(best.system.a) < 1:
-            estimate = self._fit_free_run(best, hints)
-            if (tried := self._score(estimate)) < score - self.margin:
-                score, best = tried, estimate
-        return score, best
+            if found < score - self.margin and estimate.criterion < best.criterion:
+                score, best, stale = found, estimate, 0
+        split = self.split
+        if self.is_open_loop and len(self.data) > LONG_HORIZON * len(self.data.spans()):
+            split = HeldOut(self.data, self.lead, LONG_HORIZON)
+            best = self._best_free_run(best, tried[: 1 + FREE_RUN_HIDDEN], hints, split)
+        return _Candidate(score, partial(self._finish_estimate, best, split))
 
-    def _fit_free_run(self, estimate: Estimate, hints: Terms) -> Estimate:
-        return estimate
+    def _best_free_run(
+        self, best: Estimate, starts: list[Estimate], hints: Terms, split: HeldOut
+    ) -> Estimate:
+        """A model that is wrong in part predicts one step best by what spoils its free run."""
+        score = self._score(best, split)
+        for start in starts:
+            if radius(start.system.a) < 1:
+                found, estimate = self._grown(without_corrections(start), hints, split)
+                if found < score - self.margin:
+                    score, best = found, estimate
+        return best
 
-    def _finish_estimate(self, trained: Estimate) -> Identified:
-        runs = self.split.free_runs(trained.system, trained.states, trained.used)
-        validation, system = self.split.report(runs, trained.used), trained.system
+    def _finish_estimate(self, trained: Estimate, split: HeldOut) -> Identified:
+        is_free_run, system = not trained.free[:, -self.p :].any(), trained.system
+        tested = with_corrections(trained) if is_free_run else trained
+        validation = split.report(
+            split.free_runs(tested.system, tested.states, tested.used), tested.used
+        )
         rows = FINAL_WORK // (self.p * (int(trained.free.sum()) + system.order))
         data = self.everything.thinned(rows) if rows > SEARCH_ROWS else self.data
         guesses = self.cleaned.outputs if data is self.data else data.outputs
-        final = refine(trained.reweighed(Readings.of(data, system.delays, guesses))).reached()
+        final = refine(trained.reweighed(Readings.of(data, system.delays, guesses)))
+        ensemble = _ensemble(final.system.weights, resampled_errors(final, PAIRS))
+        final = with_corrections(final) if is_free_run else final
         rows, states = final.readings.rows, final.states[final.readings.rows]
         hidden = np.linalg.lstsq(
             np.c_[np.ones(len(rows)), states[:, : self.p]], states[:, self.p :]
         )
-        ensemble = _ensemble(final.system.weights, resampled_errors(final, PAIRS))
         spikes = data.steps[rows[~final.used[rows].all(1)]]
         return Identified(final.system, validation, ensemble, hidden[0].T, spikes)

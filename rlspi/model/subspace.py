@@ -93,14 +93,14 @@ def has_feedback(data: Segments, lags: int) -> bool:
     return bool(gain > max(LEAST_REACTION, latest * m * log(len(rows)) / len(rows)))
 
 
-def has_memory(data: Segments, errors: Array, lags: int, share: float) -> bool:
-    """Whether earlier errors and inputs tell over that share of an observer's errors."""
+def memory(data: Segments, errors: Array, lags: int) -> float:
+    """The share of an observer's errors that earlier errors and inputs tell, beyond chance."""
     rows, (p, m) = data.origins(lags - 1), (data.outputs.shape[1], data.inputs.shape[1])
     past = _lagged(np.hstack([errors, data.inputs]), rows, lags)
     gram = _gram(past, errors[rows + 1], weights=data.weights[rows])
     gain = (len(rows) - len(gram)) * _gains(gram, np.arange(len(gram) - p), p).sum()
     freedom = p * lags * (p + m)
-    return bool(gain > freedom + max(np.sqrt(2 * DECISIVE * freedom), share * p * len(rows)))
+    return float(gain - freedom - np.sqrt(DECISIVE * freedom)) / (p * len(rows))
 
 
 class Subspace:
@@ -140,4 +140,12 @@ class Subspace:
         both = np.linalg.solve(gram[:-order, :-order], gram[:-order, -order:]).T
         weights, gain = both[:, :-p], both[:, -p:]
         reach = np.array([z.min(0), z.max(0)])
-        return System(monomials(z.shape[1], 1), weights, gain, self.delays, reach, variance(errors))
+        return System(
+            monomials(z.shape[1], 1),
+            weights,
+            gain,
+            self.delays,
+            reach,
+            0 * weights[:, 1:],
+            variance(errors),
+        )

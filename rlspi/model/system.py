@@ -36,7 +36,8 @@ LEAST_DISTURBANCE = 1e-7
 class System:
     """`weights` is W, `gain` is K, and `noise` the variance of each e.
 
-    `reach` is the box of (x, u) that the data covered. Beyond it the curved terms stay put.
+    `reach` is the box of (x, u) that the data covered. A polynomial has the wrong slope
+    beyond its data, so there the curved terms go on with `beyond`, their mean slopes within it.
     """
 
     terms: Terms
@@ -44,6 +45,7 @@ class System:
     gain: Array
     delays: Indices
     reach: Array
+    beyond: Array
     noise: Array
 
     @property
@@ -100,7 +102,7 @@ class System:
     def observer(self, more: Array | None = None) -> Observer:
         """`more` is added to the gain at each of a segment's first steps."""
         gains = self.gain[None] if more is None else self.gain + more
-        tables = (np.ascontiguousarray(a) for a in (self.weights, gains, self.reach))
+        tables = (np.ascontiguousarray(a) for a in (self.weights, gains, self.reach, self.beyond))
         return Observer(self.terms.features, *_partials(self.terms, self.order), *tables)
 
     def run(
@@ -145,14 +147,23 @@ class System:
             1,
         )
         gain = np.vstack([self.gain, np.zeros((total - n, self.outputs))])
+        beyond = np.zeros((total, total + m))
+        beyond[:n, np.r_[:n, felt]] = self.beyond
         reach = self.reach[:, np.r_[:n, n + owner, n : n + m]]
-        return System(terms, weights, gain, 0 * self.delays, reach, self.noise), place
+        return System(terms, weights, gain, 0 * self.delays, reach, beyond, self.noise), place
 
     def jacobian(self, point: Array) -> Array:
         """Of the change in x, in (x, u)."""
         inside = point.clip(*self.reach)
         slope: Array = self.terms.jacobian(self.weights)(inside).reshape(self.order, -1)
-        return np.where(point == inside, slope, self.weights[:, 1 : 1 + len(point)])
+        return np.where(point == inside, slope, self.weights[:, 1 : 1 + len(point)] + self.beyond)
+
+
+def mean_slopes(terms: Terms, weights: Array, gram: Array) -> Array:
+    """Those of the straight line that best fits the curved terms, from the terms' Gram matrix."""
+    size = 1 + terms.variables
+    line = np.linalg.lstsq(gram[:size, :size], gram[:size, size:] @ weights[:, size:].T)[0]
+    return np.ascontiguousarray(line[1:].T, np.float64)
 
 
 @lru_cache(maxsize=8)

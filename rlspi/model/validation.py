@@ -17,6 +17,9 @@ from rlspi.model.system import System
 EVERY, LEAST_BLOCKS, LONGEST_BLOCK = 4, 16, 64
 # The free runs have about this many steps in all.
 WORK = 8192
+# Under inputs stretched by this factor, a sound model's outputs stay within this many times the
+# half-range of the data.
+STRETCH, STRAY = 1.2, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,3 +96,17 @@ class HeldOut:
         outputs = self.data.outputs[rows]
         spread = np.sqrt(np.square(self._weights * (outputs - outputs.mean(0))).mean(0))
         return Validation(100 * (1 - error / (spread + NEGLIGIBLE)), error, self.horizon)
+
+
+def strays(system: System, data: Segments) -> bool:
+    """Whether the model of a stable plant leaves its data far behind, under inputs much like its own.
+
+    They are the recorded ones, forwards and then backwards, and a little larger. A few held-out
+    blocks do not show every corner in which curved terms have the wrong slope.
+    """
+    mean = data.inputs.mean(0)
+    inputs = mean + STRETCH * (np.vstack([data.inputs, data.inputs[::-1]]) - mean)
+    unread, first = np.full((len(inputs), system.outputs), np.nan), system.reach.mean(0)
+    states = system.run(unread, inputs, np.array([[0, len(inputs)]]), first[None, : system.order])
+    low, high = system.reach[:, : system.outputs]
+    return bool((np.abs(2 * states[:, : system.outputs] - low - high) > STRAY * (high - low)).any())
