@@ -53,10 +53,10 @@ cdef class Adjoint:
         self.q = self.arena.zeros(self.variables * LANES)
         self.later = self.arena.zeros((rollout.states + 1) * LANES)
 
-    def __call__(self, weights, slopes, Py_ssize_t keep=0):
+    def __call__(self, weights, slopes, Py_ssize_t horizon, Py_ssize_t keep=0):
         """The objective and its gradient, for a policy's weights and those of its derivatives.
 
-        Also about `keep` measured states from the runs, each followed by its share of the objective.
+        Also about `keep` measured states of the runs, each followed by its share of the objective.
         """
         cdef Py_ssize_t p = self.law.inputs, count = len(self.starts)
         cdef Py_ssize_t stride = self.variables * LANES, visits = (keep + count - 1) // count
@@ -74,7 +74,8 @@ cdef class Adjoint:
             while first < count:
                 lanes = self.rollout.load(self.path, self.starts, first)
                 steps = self.rollout.forward(
-                    self.law, self.path, stride, self.horizon, 1, self.radius, tally, self.scratch
+                    self.law, self.path, stride, min(horizon, self.horizon), 1, self.radius, tally,
+                    self.scratch,
                 )
                 self.rollout.add_terminal_cost(self.path + steps * stride, tally, self.later)
                 for k in range(LANES):

@@ -18,6 +18,8 @@ import numpy as np
 
 # A model that diverges stops here, in half-widths, so that its errors stay finite.
 cdef double FARTHEST = 1e6
+# After this many readings in a row, it is the observer that is wrong.
+cdef double LONGEST_SPIKE = 2
 
 
 cdef class Observer:
@@ -58,8 +60,8 @@ cdef class Observer:
     ):
         """The states along the rows start <= t < stop of each span, and which readings were used.
 
-        A reading is left out if it is NaN, or if it is a spike: the first of its output in a row
-        whose error passes `gate`.
+        A reading is left out if it is NaN, or if it is a spike: its error passes `gate`, and not
+        many before it did.
         """
         cdef int n = self.n, p = self.p, size = self.phi.outputs, i, k
         cdef Py_ssize_t span, t
@@ -81,8 +83,9 @@ cdef class Observer:
                     for k in range(p):
                         total = y[t, k] - states[t, k]
                         far = fabs(total) > gate[t, k]
-                        used[t, k] = total == total and (was_far[k] != 0 or not far)
-                        error[k], was_far[k] = total if used[t, k] else 0, far
+                        used[t, k] = total == total and (was_far[k] >= LONGEST_SPIKE or not far)
+                        error[k] = total if used[t, k] else 0
+                        was_far[k] = was_far[k] + 1 if far else 0
                     if t + 1 == spans[span, 1]:
                         break
                     self.expand(&states[t, 0], &u[t, 0], z, phi, was_far + p)

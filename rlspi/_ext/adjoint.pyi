@@ -17,5 +17,5 @@ class Adjoint:
         penalty: float,
     ) -> None: ...
     def __call__(
-        self, weights: Array, slopes: Array, keep: int = 0
+        self, weights: Array, slopes: Array, horizon: int, keep: int = 0
     ) -> tuple[float, Array, Array]: ...

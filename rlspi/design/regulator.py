@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from rlspi.design import diagnose
-from rlspi.design.regulation import COVER, Regulation
+from rlspi.design.regulation import Regulation
 from rlspi.design.search import Search
 from rlspi.policy.laws import ControlLaw, PolynomialLaw
 
@@ -14,7 +16,7 @@ ACTION_WEIGHTS = 0.1, 0.01, 10
 # A tie of this size goes to the Riccati gain, which is exact for a linear plant.
 TIE = 1e-4
 # Near a terminal boundary, some initial conditions may be beyond saving. The claim then shrinks.
-COVERS_NEAR_BOUNDARIES = COVER, 0.5, 0.35
+COVERS_NEAR_BOUNDARIES = 0.5, 0.35
 
 
 def design(problem: Regulation, warm_start: ControlLaw | None) -> ControlLaw:
@@ -31,11 +33,21 @@ def design(problem: Regulation, warm_start: ControlLaw | None) -> ControlLaw:
             starts.append(search.linear(other.gain))
             objectives.append(search.objective(starts[-1])[0])
     objectives[0] -= TIE
-    laws = [search.law(search.refine(starts[int(np.argmin(objectives))]))]
-    laws += map(search.law, starts)
-    for cover in COVERS_NEAR_BOUNDARIES if problem.boundaries else (COVER,):
+    best = starts[int(np.argmin(objectives))]
+
+    def laws() -> Iterator[ControlLaw]:
+        yield search.law(search.refine(best))
+        yield search.law(search.refine_gradually(starts[0]))
+        yield from map(search.law, starts)
+
+    tried = []
+    for law in laws():
+        if problem.trial(law).held >= problem.required:
+            return law
+        tried.append(law)
+    for cover in COVERS_NEAR_BOUNDARIES if problem.boundaries else ():
         problem.cover = cover
-        for law in laws:
+        for law in tried:
             if problem.trial(law).held >= problem.required:
                 return law
-    return max(laws, key=lambda law: problem.trial(law).held)
+    return max(tried, key=lambda law: problem.trial(law).held)

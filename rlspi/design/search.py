@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -42,6 +42,7 @@ STATES_PER_FEATURE, MORE_STATES = 16, 256
 # A ridge of this share of each feature's sum of squares tames the policy where runs seldom go, and
 # this share of all of theirs keeps it regular.
 RIDGE, LEAST_RIDGE = 1e-4, 1e-9
+SHORT_HORIZONS = 3, 8, 20
 ITERATIONS, MEMORY = 60, 20
 # A descent ends when an iteration gains less than this share of the cost. If it gained this much
 # in all, the states visited have changed, and another begins, up to this many.
@@ -105,10 +106,17 @@ class Search:
         law = replace(self.law(weights), centre=point, scale=np.ones(len(point)))
         return law.kernel(bounds, keep_zeros)
 
-    def evaluate(self, weights: Array, keep: int = 0) -> tuple[float, Array, Array]:
+    def evaluate(
+        self, weights: Array, keep: int = 0, horizon: int | None = None
+    ) -> tuple[float, Array, Array]:
         full = np.zeros((len(weights), self.space.size))
         full[:, 1:] = weights
-        return self.adjoint(weights, self.space.gradient(full)[..., : self.lower], keep)
+        return self.adjoint(
+            weights,
+            self.space.gradient(full)[..., : self.lower],
+            horizon or self.problem.horizon,
+            keep,
+        )
 
     def objective(self, weights: Array) -> tuple[float, int]:
         """The objective alone, and how many runs diverge."""
@@ -119,17 +127,23 @@ class Search:
             np.isinf(costs).sum()
         )
 
-    def refine(self, weights: Array) -> Array:
+    def refine(self, weights: Array, horizon: int | None = None) -> Array:
+        evaluate = partial(self.evaluate, horizon=horizon)
         for _ in range(DESCENTS):
-            kept = STATES_PER_FEATURE * self.space.size + MORE_STATES
-            value, gradient, points = self.evaluate(weights, kept)
+            value, gradient, points = evaluate(
+                weights, STATES_PER_FEATURE * self.space.size + MORE_STATES
+            )
             if not points[:, -1].any():
                 break
-            weights, reached = _descend(
-                self.evaluate, self._solver(points), weights, value, gradient
-            )
+            weights, reached = _descend(evaluate, self._solver(points), weights, value, gradient)
             if value - reached < RESTART:
                 break
+        return weights
+
+    def refine_gradually(self, weights: Array) -> Array:
+        """Over ever longer runs. One that diverges gives no gradient, but its first steps do."""
+        for horizon in (*SHORT_HORIZONS, None):
+            weights = self.refine(weights, horizon)
         return weights
 
     def _solver(self, points: Array) -> Callable[[Array], Array]:

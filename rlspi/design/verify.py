@@ -87,7 +87,9 @@ def _answer_for(
         )
         return bool(runs.sides[0] >= 0 and not problem.goals.flat[runs.sides[0]])
 
-    if fails(law) and (incident.is_proven or not fails(baseline)):
+    # One runaway may be chance, from a corner that is not claimed. A trip is never worth that.
+    is_real = incident.is_proven or (incident.cause == "tripped" and not fails(baseline))
+    if is_real and fails(law):
         raise DesignError(
             incident.cause,
             f"{incident.account} On the identified model, the best policy found would fail from "

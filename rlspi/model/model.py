@@ -96,9 +96,12 @@ class Model:
         outputs = np.full((len(inputs), p), np.nan)
         outputs[: len(first)] = self.scaling.to_scaled(first)
         point = np.r_[self.identified.usual_state(outputs[0]), inputs[0]]
-        start = system.at_rest(point, np.arange(p, len(point)) if n > p else np.arange(0))[None, :n]
+        if len(first) == 1 and n > p:
+            point = system.at_rest(point, np.arange(p, len(point)))
         whole, more = Segments.from_trials([outputs], [inputs]), system.start_up()[0]
-        states = system.run(outputs, whole.delayed(system.delays), whole.spans(), start, more)
+        states = system.run(
+            outputs, whole.delayed(system.delays), whole.spans(), point[None, :n], more
+        )
         return self.scaling.to_user(states[:, :p])
 
     def free_runs(

@@ -25,7 +25,8 @@ from rlspi.model.regression import (
     penalties,
     row_terms,
 )
-from rlspi.model.robust import outlier_limit, variance
+from rlspi.model.robust import noise, outlier_limit, variance
+from rlspi.model.subspace import HIDDEN_SIZE
 from rlspi.model.system import START_UP, System, mean_slopes
 from rlspi.model.terms import Terms
 
@@ -37,9 +38,9 @@ DAMPING, LEAST_DAMPING, MOST_DAMPING, EASE, STIFFEN = 1e-5, 1e-9, 1e2, 0.1, 20
 # New terms are chosen from about this many weights, and up to this many at a time.
 CANDIDATE_WEIGHTS, MOST_NEW = 160, 24
 # However errors persist, this share of the readings counts as independent.
-LEAST_INDEPENDENT = 0.1
+LEAST_INDEPENDENT = 0.15
 # A round adds one term at most for this many independent readings.
-READINGS_PER_TERM = 25
+READINGS_PER_TERM = 50
 # This many more are suggested by a regression for each output.
 MOST_SUSPECTS = 4
 # A monomial of several variables ranks as one of this much higher degree for each further one.
@@ -57,27 +58,36 @@ class Readings:
     """The data as a model with these dead times sees it.
 
     Attributes:
-        first: A guess at the outputs where each span starts.
+        outputs: Those of `data`, but for a spike in the first row of a span: it would be believed.
         steps: Of each row within its span, up to the end of an observer's start-up.
         rows: Those that are fitted.
+        box: Of the outputs and inputs, held-out ones too.
     """
 
     data: Segments
     inputs: Array
     spans: Indices
-    first: Array
+    outputs: Array
     steps: Indices
     rows: Indices
+    box: Array
 
     @classmethod
     def of(
-        cls, data: Segments, delays: Indices, guesses: Array, held: NDArray[np.bool_] | bool = False
+        cls,
+        data: Segments,
+        delays: Indices,
+        guesses: Array,
+        box: Array,
+        held: NDArray[np.bool_] | bool = False,
     ) -> Readings:
         """`guesses` are the outputs without their spikes."""
         skip = int(delays.max())
         spans, steps = data.spans(skip), (data.positions - skip).clip(0, START_UP - 1)
         rows = np.flatnonzero((steps > 0) & ~np.array(held))
-        return cls(data, data.delayed(delays), spans, guesses[spans[:, 0]], steps, rows)
+        outputs = data.outputs.copy()
+        outputs[spans[:, 0]] = guesses[spans[:, 0]]
+        return cls(data, data.delayed(delays), spans, outputs, steps, rows, box)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,8 +137,8 @@ class Estimate:
     ) -> None:
         self.system, self.readings, self.free = system, readings, free
         self.weighing = weighing or _Weighing.of(system, readings, np.full(system.outputs, np.inf))
-        outputs, first = readings.data.outputs, np.zeros((len(readings.first), system.order))
-        first[:, : system.outputs] = readings.first
+        outputs, first = readings.outputs, np.zeros((len(readings.spans), system.order))
+        first[:, : system.outputs] = outputs[readings.spans[:, 0]]
         self.observer = system.observer(self.weighing.more)
         self.states, self.used = self.observer.run(
             outputs, readings.inputs, readings.spans, first, self.weighing.gate
@@ -143,10 +153,19 @@ class Estimate:
         each = np.log1p(np.square(self.counted / limit))
         return float(each.sum(0) @ (limit**2 / self.system.noise))
 
+    @property
+    def is_corrected(self) -> bool:
+        """Whether K is fitted too. Otherwise the observer runs free once it has started up."""
+        return bool(self.free[:, -self.system.outputs :].any())
+
+    @cached_property
+    def noise(self) -> Array:
+        return noise(self.counted)
+
     @cached_property
     def deviance(self) -> float:
         """Minus twice the log-likelihood of a reading, which compares across weighings."""
-        return float(np.log(variance(self.counted)).mean()) + self.weighing.vagueness
+        return float(np.log(self.noise).mean()) + self.weighing.vagueness
 
     @property
     def independent_readings(self) -> float:
@@ -168,11 +187,12 @@ class Estimate:
         reach = np.array([[column.min(), column.max()] for column in z.T]).T
         hidden = reach[:, system.outputs : system.order]
         hidden += HIDDEN_MARGIN * (hidden - hidden[::-1])
+        measured = np.r_[: system.outputs, system.order : z.shape[1]]
+        reach[0, measured] = np.minimum(reach[0, measured], readings.box[0])
+        reach[1, measured] = np.maximum(reach[1, measured], readings.box[1])
         features = system.terms.features(z[:: 1 + len(z) // SLOPE_ROWS])
         beyond = mean_slopes(system.terms, system.weights, features.T @ features)
-        system = replace(
-            system, reach=reach, beyond=beyond, noise=variance(self.counted)
-        ).stabilised()
+        system = replace(system, reach=reach, beyond=beyond, noise=self.noise).stabilised()
         weighing = _Weighing.of(system, readings, outlier_limit(self.counted))
         return Estimate(system, readings, self.free, weighing)
 
@@ -187,8 +207,10 @@ class _Linearised:
         self.at, rows, scales = at, at.readings.rows, np.zeros(at.errors.shape)
         heavier = 1 + np.square(at.counted / at.weighing.limit)
         scales[rows] = at.weighing.weights[rows] / np.sqrt(at.system.noise * heavier)
+        # The few steps in which an observer regains its track would otherwise decide K alone.
+        errors = at.errors.clip(-at.weighing.gate, at.weighing.gate)
         self.jacobian = at.observer.slopes(
-            *(at.errors, at.readings.inputs, at.readings.spans, at.states, at.used.view(np.uint8)),
+            *(errors, at.readings.inputs, at.readings.spans, at.states, at.used.view(np.uint8)),
             *(scales, at.free.nonzero()[0], at.free.nonzero()[1]),
         )
         with np.errstate(all="ignore"):  # an observer that diverges has no slopes
@@ -283,6 +305,26 @@ def add_terms(estimate: Estimate, top_degree: int, hints: Terms) -> Estimate | N
     kept[: 1 + size] = kept[-p:] = True
     system = replace(old, terms=terms.subset(kept[:-p]), weights=weights[:, kept[:-p]])
     return estimate.changed(system, fitted[:, kept])
+
+
+def whitened(linear: Estimate) -> Estimate:
+    """The same linear model, with hidden states that are unrelated to the outputs and each other.
+
+    Their box is then well filled, so that curved terms have few empty corners to go wild in.
+    """
+    system, (n, p) = linear.system, linear.system.gain.shape
+    states = linear.states[linear.readings.rows]
+    mean, spread = states.mean(0), np.atleast_2d(np.cov(states.T))
+    root = np.linalg.cholesky(spread + LEAST_DAMPING * (1 + spread.trace()) * np.eye(n))
+    change, shift = np.eye(n), np.zeros(n)
+    change[p:] = HIDDEN_SIZE * np.linalg.inv(root)[p:]
+    shift[p:] = -change[p:] @ mean
+    weights = change @ system.weights
+    weights[:, 1 : 1 + n] = weights[:, 1 : 1 + n] @ np.linalg.inv(change)
+    weights[:, 0] -= weights[:, 1 : 1 + n] @ shift
+    system = replace(system, weights=weights, gain=change @ system.gain)
+    weighing = _Weighing.of(system, linear.readings, linear.weighing.limit)
+    return Estimate(system, linear.readings, linear.free, weighing).reweighed()
 
 
 def without_corrections(estimate: Estimate) -> Estimate:

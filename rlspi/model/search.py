@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from math import log
 
 import numpy as np
@@ -30,27 +30,30 @@ from rlspi.model.refine import (
     add_terms,
     refine,
     resampled_errors,
+    whitened,
     with_corrections,
     without_corrections,
 )
 from rlspi.model.regression import Moments, Regression, choose_terms, row_terms, without_outliers
-from rlspi.model.robust import NEGLIGIBLE, outlier_limit
+from rlspi.model.robust import NEGLIGIBLE, outlier_limit, variance
 from rlspi.model.system import System, mean_slopes
 from rlspi.model.terms import Terms, monomials
-from rlspi.model.validation import HeldOut, Validation, strays
+from rlspi.model.validation import HeldOut, Score, Validation, strays
 
 # A regression that leaves less than this share of each change in state needs no rival, and one
 # that leaves less than this has no error worth an ensemble.
 CLEAN, EXACT = 1e-3, 1e-8
 # Candidates are compared on up to this many rows, and need at least this many.
 SEARCH_ROWS, LEAST_ROWS = 4096, 64
+# Sums of over this many times as many rows are preferred to any rival that is not clearly better.
+MORE = 2
 # A clean regression is validated on this many rows, with free runs of this many steps in all.
 GLANCE_ROWS, GLANCE_WORK = 1024, 512
 # The last fit takes as many rows as keep its Jacobian to this many entries.
 FINAL_WORK = 4_000_000
-# A more complex candidate must lower the score by this much, plus this over the root of the
-# number of held-out readings.
-MARGIN, CHANCE = 0.02, 0.5
+# A more complex candidate must win by this many standard errors. Long free runs span the few
+# held-out blocks, whose disagreement then says little, so `strays` guards those instead.
+CAUTION, FREE_RUN_CAUTION = 1.0, 0.0
 # Free runs last this long for a stable plant in open loop. Feedback makes the inputs tell of the
 # noise, which long runs would reward, so then they last this long, or until errors grow this much.
 LONG_HORIZON, HORIZON, GROWTH = 128, 16, 3.0
@@ -59,14 +62,16 @@ LEAD = 3
 # There are up to this many hidden states, or one for each output and input if that is more, but
 # never more states than this in all. The search ends after this many orders without a gain.
 MOST_HIDDEN, MOST_STATES, PATIENCE = 9, 24, 2
-# It ends after one, unless the past still tells this share of the errors.
-STRONG_MEMORY = 0.2
-# Free runs are fitted with up to this many hidden states.
-FREE_RUN_HIDDEN = 2
+# It ends at once if the past tells under this share of the errors, and after one order if it tells
+# under this share.
+LEAST_MEMORY, STRONG_MEMORY = 0.03, 0.2
+# Free runs are fitted with up to this many hidden states, if their errors are over this many times
+# those of one step. Such a fit is the less efficient, so it must lower the score by this much more.
+FREE_RUN_HIDDEN, DRIFT, FREE_RUN_GAIN = 2, 2.0, 0.2
 # Curved terms are added in up to this many rounds, and for this many that gain nothing.
 ROUNDS, ROUND_PATIENCE = 4, 2
 # The ensemble has this many pairs of models, at this many standard errors.
-PAIRS, STANDARD_ERRORS = 3, 2.0
+PAIRS, STANDARD_ERRORS = 3, 1.75
 # The curved terms that the search for dead times allows for.
 MOST_CURVED = 24
 
@@ -140,7 +145,7 @@ def _horizon(system: System) -> int:
 
 @dataclass(frozen=True, eq=False)
 class _Candidate:
-    score: float
+    score: Score
     finish: Callable[[], Identified]
 
 
@@ -170,8 +175,8 @@ class _Search:
             self.is_open_loop = not subspace.has_feedback(self.cleaned, self.lags)
             horizon = _horizon(_as_system(first, self.reach))
             lead = min(int(self.delays.max()) + LEAD, self.lags + 1)
+        self._linear: dict[int, Estimate] = {}
         self.lead, self.split = lead, HeldOut(self.data, lead, horizon)
-        self.margin = MARGIN + CHANCE / np.sqrt(self.p * self.split.held.sum())
 
     def _spikes(self) -> Indices:
         """The rows that no fitted step leads to or from."""
@@ -181,37 +186,38 @@ class _Search:
         return np.flatnonzero(~fitted & (self.data.positions + self.data.remaining > 0))
 
     def _without_spikes(self, fit: Regression) -> Segments:
-        outputs = self.data.outputs.copy()
-        for row in self._spikes():
+        outputs, spikes = self.data.outputs.copy(), self._spikes()
+        for row in spikes:
             if self.data.positions[row]:
                 point = np.r_[outputs[row - 1], self.data.inputs[row - 1]].clip(*self.reach)
                 outputs[row] = outputs[row - 1] + fit(point)
-            else:
+            elif row + 1 not in spikes:  # a spike in the second row leaves the first no step either
                 outputs[row] = outputs[row + 1]
         return replace(self.data, outputs=outputs)
 
     def run(self) -> Identified:
         best, fit = None, None
         for candidate, regression in self._regressions():
-            if best is None or candidate.score < best.score - self.margin:
+            if best is None or candidate.score.beats(best.score, CAUTION):
                 best, fit = candidate, regression
         assert best is not None
         assert fit is not None
-        if self.lags >= 2 and fit.unexplained >= CLEAN:
-            candidate = self._state_space(fit.terms.subset(fit.terms.has_ramp))
-            best = candidate if candidate.score < best.score - self.margin else best
+        if self.lags < 2 or fit.unexplained < CLEAN:
+            return best.finish()
+        self.hints = fit.terms.subset(fit.terms.has_ramp)
+        score, estimate = self._state_space()
+        if self.is_open_loop and len(self.data) > LONG_HORIZON * len(self.data.spans()):
+            if (better := self._best_free_run(estimate)) is not None:
+                return self._finish_estimate(better, HeldOut(self.data, self.lead, LONG_HORIZON))
+        if score.beats(best.score, CAUTION):
+            return self._finish_estimate(estimate, self.split)
         return best.finish()
 
     def _regressions(self) -> Iterator[tuple[_Candidate, Regression]]:
         points, changes, weights = _transitions(self.data, self.split)
-        if self.summed is not None:
-            fit, reach = self.summed
-            # Where the sums hold far more rows, the held-out ones hardly count in them.
-            tested = (
-                fit if fit.gram[0, 0] > 2 * len(points) else fit.refitted(points, changes, weights)
-            )
-            score, validation = self._score_regression(tested, np.zeros(0, np.intp))
-            yield _Candidate(score, partial(_from_regression, fit, reach, validation)), fit
+        has_more = self.summed is not None and self.summed[0].gram[0, 0] > MORE * len(points)
+        if has_more:
+            yield self._summed(None)
         terms = row_terms(points[self.inliers], self.options.top_degree, self.options.zeros)
         moments = Moments.of(terms, points, changes, weights * self.inliers)
         smooth = ~terms.has_ramp
@@ -224,8 +230,19 @@ class _Search:
             fit = choose_terms(moments, 1, allowed)
             score, validation = self._score_regression(fit, self._spikes())
             yield _Candidate(score, partial(self._finish_regression, fit, validation)), fit
+        if self.summed is not None and not has_more:
+            every = monomials(self.p + self.m, self.options.top_degree)
+            yield self._summed(choose_terms(Moments.of(every, points, changes, weights), 1))
 
-    def _score_regression(self, fit: Regression, spikes: Indices) -> tuple[float, Validation]:
+    def _summed(self, stand_in: Regression | None) -> tuple[_Candidate, Regression]:
+        """The regression on the sums. Its terms were chosen on the held-out rows too, so a stand-in
+        is scored for it, unless those are few among its own."""
+        assert self.summed is not None
+        fit, reach = self.summed
+        score, validation = self._score_regression(stand_in or fit, np.zeros(0, np.intp))
+        return _Candidate(score, partial(_from_regression, fit, reach, validation)), fit
+
+    def _score_regression(self, fit: Regression, spikes: Indices) -> tuple[Score, Validation]:
         (points, changes, _), outputs = _transitions(self.data), self.data.outputs
         errors, used = np.zeros(outputs.shape), np.ones(outputs.shape, bool)
         errors[self.data.origins() + 1], used[spikes] = changes - fit(points), False
@@ -242,33 +259,45 @@ class _Search:
         # A spike spoils the step to it and the step from it, and counts once.
         return _from_regression(fit, reach, validation, dropped[~np.isin(dropped - 1, dropped)])
 
-    def _score(self, estimate: Estimate, split: HeldOut) -> float:
-        if not estimate.free[:, -self.p :].any():
-            estimate = with_corrections(estimate)
-        if split is not self.split and strays(estimate.system, self.data):
-            return np.inf
-        runs = split.free_runs(estimate.system, estimate.states, estimate.used)
-        return split.score(estimate.errors, runs)
+    def _score(self, estimate: Estimate) -> Score:
+        if estimate.is_corrected:
+            runs = self.split.free_runs(estimate.system, estimate.states, estimate.used)
+            return self.split.score(estimate.errors, runs)
+        score = self.split.score(estimate.errors)
+        return replace(score, value=np.inf) if strays(estimate.system, self.data) else score
 
-    def _grown(self, estimate: Estimate, hints: Terms, split: HeldOut) -> tuple[float, Estimate]:
-        """Refined, and with as many rounds of curved terms as pay."""
-        best = latest = refine(estimate)
-        score, stale = self._score(best, split), 0
+    def _grown(self, estimate: Estimate, caution: float) -> tuple[Score, Estimate]:
+        """With as many rounds of curved terms as pay."""
+        best = latest = estimate
+        score, stale = self._score(best), 0
         for _ in range(ROUNDS):
             if stale == ROUND_PATIENCE:
                 break
-            if (larger := add_terms(latest, self.options.top_degree, hints)) is None:
+            if (larger := add_terms(latest, self.options.top_degree, self.hints)) is None:
                 break
             latest, stale = refine(larger), stale + 1
-            if (tried := self._score(latest, split)) < score - self.margin / 2:
+            if (tried := self._score(latest)).beats(score, caution):
                 score, best, stale = tried, latest, 0
         return score, best
 
-    def _start(self, system: System) -> Estimate:
-        readings = Readings.of(self.data, system.delays, self.cleaned.outputs, self.split.held)
-        return Estimate(
-            system.stabilised(), readings, np.ones((system.order, len(system.terms) + self.p), bool)
-        )
+    def _linear_model(self, order: int) -> Estimate | None:
+        """None if the data does not show that many states."""
+        if order > self.p and order > self._subspace.rank:
+            return None
+        if order not in self._linear:
+            system = (
+                self._subspace.system(order) if order > self.p else self._whole_state(self.delays)
+            )
+            readings = Readings.of(
+                self.data, self.delays, self.cleaned.outputs, self.reach, self.split.held
+            )
+            free = np.ones((order, len(system.terms) + self.p), bool)
+            self._linear[order] = whitened(refine(Estimate(system.stabilised(), readings, free)))
+        return self._linear[order]
+
+    @cached_property
+    def _subspace(self) -> subspace.Subspace:
+        return subspace.Subspace(self.cleaned, self.delays, self.lags)
 
     def _whole_state(self, delays: Indices) -> System:
         data = replace(self.cleaned, inputs=self.cleaned.delayed(delays))
@@ -277,43 +306,46 @@ class _Search:
         fit = choose_terms(Moments.of(monomials(self.p + self.m, 1), points, changes, weights), 1)
         return replace(_as_system(fit, self.reach), delays=delays)
 
-    def _state_space(self, hints: Terms) -> _Candidate:
-        score, best = self._grown(self._start(self._whole_state(self.delays)), hints, self.split)
-        guesses, stale, tried = None, 0, [best]
+    def _state_space(self) -> tuple[Score, Estimate]:
+        whole = self._linear_model(self.p)
+        assert whole is not None
+        (score, best), stale = self._grown(whole, CAUTION), 0
         most = min(self.p + max(MOST_HIDDEN, self.p + self.m), MOST_STATES)
         for order in range(self.p + 1, most + 1):
             errors = best.errors * best.weighing.weights * best.used
             memory = subspace.memory(self.data, errors, self.lags)
-            if memory < self.margin or stale >= (PATIENCE if memory > STRONG_MEMORY else 1):
+            if memory < LEAST_MEMORY or stale >= (PATIENCE if memory > STRONG_MEMORY else 1):
                 break
-            guesses = guesses or subspace.Subspace(self.cleaned, self.delays, self.lags)
-            if order > guesses.rank:
+            if (linear := self._linear_model(order)) is None:
                 break
-            found, estimate = self._grown(self._start(guesses.system(order)), hints, self.split)
-            tried.append(estimate)
-            stale += 1
-            if found < score - self.margin and estimate.criterion < best.criterion:
+            (found, estimate), stale = self._grown(linear, CAUTION), stale + 1
+            if found.beats(score, CAUTION) and estimate.criterion < best.criterion:
                 score, best, stale = found, estimate, 0
-        split = self.split
-        if self.is_open_loop and len(self.data) > LONG_HORIZON * len(self.data.spans()):
-            split = HeldOut(self.data, self.lead, LONG_HORIZON)
-            best = self._best_free_run(best, tried[: 1 + FREE_RUN_HIDDEN], hints, split)
-        return _Candidate(score, partial(self._finish_estimate, best, split))
+        return score, best
 
-    def _best_free_run(
-        self, best: Estimate, starts: list[Estimate], hints: Terms, split: HeldOut
-    ) -> Estimate:
+    def _best_free_run(self, corrected: Estimate) -> Estimate | None:
         """A model that is wrong in part predicts one step best by what spoils its free run."""
-        score = self._score(best, split)
-        for start in starts:
+        free = without_corrections(corrected)
+        if (free.noise < DRIFT**2 * corrected.noise).all():
+            return None
+        score, best = self._score(free), None
+        score = replace(score, value=score.value - FREE_RUN_GAIN)
+        linear = map(self._linear_model, range(self.p, self.p + FREE_RUN_HIDDEN + 1))
+        for start in dict.fromkeys([*filter(None, linear), corrected]):
             if radius(start.system.a) < 1:
-                found, estimate = self._grown(without_corrections(start), hints, split)
-                if found < score - self.margin:
+                start = refine(without_corrections(start))
+                start = (
+                    whitened(start)
+                    if len(start.system.terms) == 1 + start.system.order + self.m
+                    else start
+                )
+                found, estimate = self._grown(start, FREE_RUN_CAUTION)
+                if found.beats(score, FREE_RUN_CAUTION):
                     score, best = found, estimate
         return best
 
     def _finish_estimate(self, trained: Estimate, split: HeldOut) -> Identified:
-        is_free_run, system = not trained.free[:, -self.p :].any(), trained.system
+        is_free_run, system = not trained.is_corrected, trained.system
         tested = with_corrections(trained) if is_free_run else trained
         validation = split.report(
             split.free_runs(tested.system, tested.states, tested.used), tested.used
@@ -321,7 +353,9 @@ class _Search:
         rows = FINAL_WORK // (self.p * (int(trained.free.sum()) + system.order))
         data = self.everything.thinned(rows) if rows > SEARCH_ROWS else self.data
         guesses = self.cleaned.outputs if data is self.data else data.outputs
-        final = refine(trained.reweighed(Readings.of(data, system.delays, guesses)))
+        final = refine(trained.reweighed(Readings.of(data, system.delays, guesses, self.reach)))
+        if is_free_run and strays(final.system, self.data):
+            final = trained
         ensemble = _ensemble(final.system.weights, resampled_errors(final, PAIRS))
         final = with_corrections(final) if is_free_run else final
         rows, states = final.readings.rows, final.states[final.readings.rows]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
-from rlspi.model.robust import NEGLIGIBLE, variance
+from rlspi.model.robust import NEGLIGIBLE, capped_squares
 from rlspi.model.system import System
 
 # One block of rows in this many is held out. There are at least this many blocks, of up to this
@@ -17,9 +17,11 @@ from rlspi.model.system import System
 EVERY, LEAST_BLOCKS, LONGEST_BLOCK = 4, 16, 64
 # The free runs have about this many steps in all.
 WORK = 8192
+# A score beats another by this much.
+MARGIN = 0.02
 # Under inputs stretched by this factor, a sound model's outputs stay within this many times the
 # half-range of the data.
-STRETCH, STRAY = 1.2, 2.0
+STRETCH, STRAY = 1.2, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,19 @@ class Validation:
     horizon: int
 
 
+@dataclass(frozen=True, eq=False)
+class Score:
+    """The mean logarithm of the error's variance, and how much each held-out block adds to it."""
+
+    value: float
+    shares: Array
+
+    def beats(self, other: Score, standard_errors: float) -> bool:
+        """By a margin, and by that many standard errors of the blocks' disagreement."""
+        chance = (self.shares - other.shares).std() * np.sqrt(len(self.shares))
+        return bool(self.value < other.value - MARGIN - standard_errors * chance)
+
+
 class HeldOut:
     """A split of the rows. The first `lead` of each segment only give its starting state.
 
@@ -50,6 +65,7 @@ class HeldOut:
         self.held: NDArray[np.bool_] = eligible & (
             np.cumsum(eligible) // block % EVERY == EVERY // 2
         )
+        self._blocks = np.cumsum(eligible) // (block * EVERY)
         self.horizon = horizon = int(min(horizon, data.positions.max() - lead + 1))
         origins = data.origins(lead - 1)
         ahead = np.minimum(data.remaining[origins], horizon)
@@ -76,14 +92,22 @@ class HeldOut:
         weighted: Array = self._weights * errors
         return weighted
 
-    def score(self, one_step: Array, free_runs: Array) -> float:
-        """The mean logarithm of the error's variance, one step and many steps ahead.
-
-        `one_step` has an error for every row.
-        """
-        rows = np.flatnonzero(self.held)
-        near = variance(one_step[rows] * self.data.weights[rows - 1, None])
-        return float(np.log(near * variance(free_runs)).mean() / 2)
+    def score(self, errors: Array, free_runs: Array | None = None) -> Score:
+        """Of an error for every row, and of those of `free_runs`."""
+        rows, count = np.flatnonzero(self.held), self._blocks[-1] + 1
+        near = errors[rows] * self.data.weights[rows - 1, None]
+        value, shares = 0.0, np.zeros(count)
+        parts = [(near, rows)] + (
+            [] if free_runs is None else [(free_runs, self._rows[self._scored])]
+        )
+        for part, where in parts:
+            squares = capped_squares(part)
+            totals = squares.sum(0)
+            value += np.log(totals / len(part)).mean() / len(parts)
+            shares += np.bincount(self._blocks[where], (squares / totals).mean(1), count) / len(
+                parts
+            )
+        return Score(value, shares)
 
     def report(self, free_runs: Array, used: NDArray[np.bool_]) -> Validation:
         """Readings that were not `used` are spikes, and do not count."""
