@@ -53,6 +53,13 @@ cdef class Adjoint:
         self.q = self.arena.zeros(self.variables * LANES)
         self.later = self.arena.zeros((rollout.states + 1) * LANES)
 
+    def set_weights(self, const double[:, ::1] weights):
+        """Change the law in place. Its first terms are the linear ones."""
+        cdef Py_ssize_t p = self.law.inputs, j
+        copy(self.law.polynomials.weights, &weights[0, 0], self.law.polynomials.terms)
+        for j in range(self.law.outputs):
+            copy(self.law.slope + j * p, &weights[j, 0], p)
+
     def __call__(self, weights, slopes, Py_ssize_t horizon, Py_ssize_t keep=0):
         """The objective and its gradient, for a policy's weights and those of its derivatives.
 
@@ -63,13 +70,11 @@ cdef class Adjoint:
         cdef Py_ssize_t first = 0, kept = 0, lanes, steps, i, k, t
         cdef double[:, ::1] gradient = np.zeros_like(weights)
         cdef double[:, ::1] points = np.zeros((visits * count, p + 1))
-        cdef const double[:, ::1] linear = np.ascontiguousarray(weights[:, :p])
         cdef double objective = 0, work = 0, relative
         cdef double share[LANES]
         cdef double tally[TALLY_ROWS * LANES]
-        self.law.polynomials.coefficients[:] = weights.ravel()
+        self.set_weights(weights)
         self.policy_jacobian.coefficients[:] = slopes.ravel()
-        copy(self.law.slope, &linear[0, 0], self.law.outputs * p)
         with nogil:
             while first < count:
                 lanes = self.rollout.load(self.path, self.starts, first)

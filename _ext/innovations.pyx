@@ -3,8 +3,8 @@
     e = y - x[:p],    x' = x + W phi(x, u) + K e
 
 K is `gains[t]` at step t of a segment, and the last of them from then on. phi starts with 1 and the
-variables. Its other terms see the variables clipped to the box `reach`, and beyond it they go on with
-the slopes `beyond`.
+variables. Its other terms see the variables clipped to the box `reach`, and beyond it they go on
+with the slopes `beyond`.
 """
 
 from libc.math cimport fabs
@@ -108,7 +108,7 @@ cdef class Observer:
     ):
         """The Jacobian of the predictions of a run, in the entries (rows, columns) of [W K].
 
-        It has a row for each reading with a scale, times that scale, and the error as a last column.
+        It has a row for each reading with a scale, times that scale. The error is a last column.
         """
         cdef int n = self.n, p = self.p, size = self.phi.outputs, count = len(rows), i, k
         cdef Py_ssize_t width = count // LANES * LANES + LANES, filled = 0, span, t, c

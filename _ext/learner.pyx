@@ -150,7 +150,7 @@ cdef class Learner:
         return self.supervisor.see(before, after, calm, ended, ran_away)
 
     cdef int recognise(self, const double *x, const double *u) except -1:
-        """A loop may take its actions from `policy` instead of `act`. They count as the policy's."""
+        """Actions that a loop took from `policy`, instead of `act`, are the policy's too."""
         cdef int j
         if self.acted or self.supervisor is None or not self.supervisor.record.watching:
             return 0

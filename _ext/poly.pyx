@@ -11,11 +11,16 @@ from libc.math cimport fabs
 from rlspi._ext.arrays cimport Arena, copy, new_vector, try_vector
 from rlspi._ext.simd cimport LANES, clip, vector
 
+from functools import lru_cache
+
 import numpy as np
 
 from rlspi._validation import LARGEST, as_one_or_rows, check_finite
 
 cnp.import_array()
+
+# How many multiplication plans are remembered.
+PLANS = 64
 
 
 cdef class RowFunction:
@@ -149,6 +154,14 @@ def multiplication_plan(exponents):
     return np.array(left, np.intc), np.array(right, np.intc), np.array(row, np.intc)
 
 
+@lru_cache(maxsize=PLANS)
+def known_plan(bytes powers, tuple shape):
+    """The plan, and the largest input whose powers stay finite. Successive fits share most."""
+    exponents = np.frombuffer(powers, np.intp).reshape(shape)
+    largest = min(LARGEST, 1e300 ** (1.0 / exponents.sum(1).max(initial=1)))
+    return *multiplication_plan(exponents), largest
+
+
 cdef class Polynomials(RowFunction):
     """out[output[k]] is the sum over k of weights[k] * z ** exponents[monomial[k]].
 
@@ -156,28 +169,44 @@ cdef class Polynomials(RowFunction):
     """
 
     def __init__(self, exponents, monomial, output, weights, int outputs, ramps=()):
-        left, right, row = multiplication_plan(exponents)
+        powers = np.ascontiguousarray(exponents, np.intp)
+        left, right, row, largest = known_plan(powers.tobytes(), powers.shape)
         self.ramps, self.outputs, self.terms = len(ramps), outputs, len(weights)
         self.inputs = exponents.shape[1] - 2 * self.ramps
         if self.ramps:
             self.knots = self.arena.floats(ramps)
-        self.scratch_size = len(left)
-        self.largest = min(LARGEST, 1e300 ** (1.0 / exponents.sum(1).max(initial=1)))
+        self.scratch_size, self.largest = len(left), largest
         self.weights = self.arena.floats(weights, "weights")
         self.plan.first = exponents.shape[1] + 1
         self.plan.size, self.plan.outputs = len(left), outputs
         self.plan.left, self.plan.right = self.arena.ints(left), self.arena.ints(right)
-        self.plan.start = self.arena.ints(np.searchsorted(output, np.arange(outputs + 1)))
+        self.plan.start = self.arena.ints(output.searchsorted(np.arange(outputs + 1)))
         self.plan.index = self.arena.ints(row[monomial])
 
     @staticmethod
     def of(exponents, coefficients, keep_zeros=False, ramps=()):
         """From one row of coefficients for each output, one column for each monomial."""
-        present = np.ones(coefficients.shape, bool) if keep_zeros else coefficients != 0
-        used = present.any(0)
-        output, monomial = np.nonzero(present[:, used])
+        cdef const double[:, :] dense = np.asarray(coefficients, np.float64)
+        cdef Py_ssize_t rows = dense.shape[0], size = dense.shape[1], count = 0, kept = 0, i, k
+        entries, weights = np.empty((4, max(rows, 1) * size), np.intp), np.empty(rows * size)
+        cdef Py_ssize_t[:, ::1] entry = entries
+        cdef double[::1] weight = weights
+        cdef bint keep = keep_zeros
+        # The rows of `entries` are each weight's monomial and output, each monomial in use, and
+        # the place of each among those.
+        for k in range(size):
+            for i in range(rows):
+                if keep or dense[i, k] != 0:
+                    entry[2, kept], entry[3, k], kept = k, kept, kept + 1
+                    break
+        for i in range(rows):
+            for k in range(size):
+                if keep or dense[i, k] != 0:
+                    entry[0, count], entry[1, count], weight[count] = entry[3, k], i, dense[i, k]
+                    count += 1
+        monomial, output = entries[:2, :count]
         return Polynomials(
-            exponents[used], monomial, output, coefficients[present], len(coefficients), ramps
+            exponents[entries[2, :kept]], monomial, output, weights[:count], rows, ramps
         )
 
     @staticmethod

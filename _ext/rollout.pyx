@@ -6,8 +6,9 @@ the first states, which are the measured ones.
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs
+from libc.string cimport memcpy
 
-from rlspi._ext.arrays cimport Arena, copy
+from rlspi._ext.arrays cimport Arena
 from rlspi._ext.law cimport Law
 from rlspi._ext.poly cimport Polynomials
 from rlspi._ext.simd cimport LANES, clip
@@ -107,7 +108,7 @@ cdef class Rollout:
                 law.block(z, z + n * LANES, LANES, scratch)
                 wait = hold
             if stride:
-                copy(z + stride, z, stride)
+                memcpy(z + stride, z, stride * sizeof(double))
                 z += stride
             self.advance(z, tally, scratch, LANES)
             if self.ties is not None:
@@ -179,32 +180,32 @@ cdef inline void step(
 ) noexcept nogil:
     cdef int n = self.states, i, k, side
     cdef double *weight = tally + WEIGHT * lanes
-    cdef double low, high, moved, discount = self.discount
-    cdef double beyond[LANES]
-    cdef double leaving[LANES]
-    cdef bint any_leaving = False
+    cdef double low, high, moved, inside, total = 0, discount = self.discount
+    cdef double outside[LANES]
     evaluate(self.dynamics, z, scratch, scratch + (n + 1) * lanes, lanes)
     for k in range(lanes):
         tally[COST * lanes + k] += weight[k] * scratch[n * lanes + k]
+        outside[k] = 0
+    for k in range(lanes if discount < 1 else 0):
         weight[k] = max(weight[k] * discount, LEAST_WEIGHT) if weight[k] != 0 else 0
-        beyond[k] = leaving[k] = 0
-    for i in range(n - 1, -1, -1):
+    for i in range(n):
         low, high = self.low[i], self.high[i]
         for k in range(lanes):
             moved = z[i * lanes + k] + scratch[i * lanes + k]
-            z[i * lanes + k] = clip(moved, low, high)
-            moved -= z[i * lanes + k]
-            beyond[k] = moved if moved != 0 else beyond[k]
-            leaving[k] = i if moved != 0 else leaving[k]
+            inside = clip(moved, low, high)
+            z[i * lanes + k], scratch[i * lanes + k] = inside, moved - inside
+            outside[k] += fabs(moved - inside)
     for k in range(lanes):
-        any_leaving |= beyond[k] * weight[k] != 0
-    for k in range(lanes if any_leaving else 0):
-        if beyond[k] * weight[k] != 0:
-            side = <int>leaving[k] + n * (beyond[k] > 0)
-            tally[COST * lanes + k] += weight[k] * (
-                self.exits[side] + OVERSHOOT * fabs(beyond[k]) * fabs(self.exits[side])
-            )
-            weight[k], tally[SIDE * lanes + k] = 0, side
+        total += outside[k] * weight[k]
+    for i in range(n if total != 0 else 0):
+        for k in range(lanes):
+            moved = scratch[i * lanes + k]
+            if moved != 0 and weight[k] != 0:
+                side = i + n * (moved > 0)
+                tally[COST * lanes + k] += weight[k] * (
+                    self.exits[side] + OVERSHOOT * fabs(moved) * fabs(self.exits[side])
+                )
+                weight[k], tally[SIDE * lanes + k] = 0, side
 
 
 cdef inline bint is_over(

@@ -9,7 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlspi._ext.doubling import riccati_limit
 from rlspi._validation import Array
+
+# The horizon is long enough once the closed loop has shrunk by this factor over it.
+SHRUNK = 1e-7
+# A solution leaves under this share of itself in the equation, and has gains below this.
+RESIDUAL, LARGEST_GAIN = 1e-5, 1e7
 
 
 @dataclass(frozen=True)
@@ -19,11 +25,6 @@ class Linear:
     gain: Array
     value: Array
     curvature: Array
-
-
-def radius(matrix: Array) -> float:
-    """The spectral radius."""
-    return float(np.abs(np.linalg.eigvals(matrix)).max())
 
 
 def solve_riccati(a: Array, b: Array, cost: Array, start: float) -> Linear | None:
@@ -39,21 +40,20 @@ def solve_riccati(a: Array, b: Array, cost: Array, start: float) -> Linear | Non
             solved = np.linalg.solve(shifted[n:, n:], np.hstack([shifted[n:, :n], b.T]))
             loop, reach = a - b @ solved[:, :n], b @ solved[:, n:]
             value = shifted[:n, :n] - shifted[:n, n:] @ solved[:, :n] - start * eye
-            for _ in range(50):
-                moved = np.linalg.solve(eye + reach @ value, np.hstack([loop, reach]))
-                change = loop.T @ value @ moved[:, :n]
-                value, reach = value + change, reach + loop @ moved[:, n:] @ loop.T
-                loop = loop @ moved[:, :n]
-                if np.abs(loop).max() < 1e-7:
-                    break
-            else:
+            if (limit := riccati_limit(loop, reach, value, SHRUNK)) is None:
                 return None
-            value = (value + value.T) / 2 + start * eye
+            value = (limit + limit.T) / 2 + start * eye
             q = cost + both.T @ value @ both
             np.linalg.cholesky(q[n:, n:])
             gain = np.asarray(np.linalg.solve(q[n:, n:], q[n:, :n]), np.float64)
     except (np.linalg.LinAlgError, FloatingPointError):
         return None
     residual = q[:n, :n] - q[:n, n:] @ gain - value
-    exact = np.abs(residual).max() <= 1e-5 * (np.abs(value).max() + start)
-    return Linear(gain, value, q[n:, n:]) if exact and np.abs(gain).max() < 1e7 else None
+    exact = np.abs(residual).max() <= RESIDUAL * (np.abs(value).max() + start)
+    return Linear(gain, value, q[n:, n:]) if exact and np.abs(gain).max() < LARGEST_GAIN else None
+
+
+def lyapunov(loop: Array, source: Array) -> Array:
+    """The sum over t of loop^t source loop'^t, which is infinite unless the loop is stable."""
+    limit = riccati_limit(loop.T, 0 * loop, source, SHRUNK)
+    return np.full(source.shape, np.inf) if limit is None else limit

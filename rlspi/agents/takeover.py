@@ -117,9 +117,7 @@ class Takeover:
             return "initial_policy acts again." if self._has_initial else "No control is applied."
         if is_new:
             return "The last good policy acts again."
-        return (
-            "It goes on acting, as nothing better is known: give an initial_policy to fall back on."
-        )
+        return "It goes on acting, as nothing better is known: give an initial_policy for that."
 
     def heed_supervisor(self, samples: int) -> tuple[str, str] | None:
         """If the supervisor has revoked the policy, follow it, and give the cause and the reason."""
@@ -150,8 +148,8 @@ class Takeover:
             spread = np.sqrt(np.abs(own["moments"][task.n_states :] - mean**2))
             i = int(spread.argmax())
             return (
-                f"The plant does not match the model: under the learned policy, {task.describe(i)} "
-                f"kept swinging, by {spread[i] * unit[i]:.3g} root mean square."
+                f"The plant does not match the model: under the learned policy, "
+                f"{task.describe(i)} kept swinging, by {spread[i] * unit[i]:.3g} (rms)."
             )
         i = int(np.abs(record["last"] - own["target"]).argmax())
         start, last = (task.scaling.to_user(record[name]) for name in ("start", "last"))
@@ -212,7 +210,7 @@ class Takeover:
 
 
 def _unpassed(policy: Policy) -> Policy:
-    return Policy(policy.task, policy.law) if policy.passed else policy
+    return Policy(policy.task, policy.law, False, policy.kernel) if policy.passed else policy
 
 
 def _fails_more(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:

@@ -71,8 +71,8 @@ class Statistics:
 
     `visited` is an even selection of the states, `ended` holds the last state and reward of recent
     terminations, and `alive` is the lowest and highest state reached without one. Rewards are
-    measured from `reward_origin`, so that a large offset costs no precision. `rows` are those of the
-    store, each x, u, x', the reward and the number of its step.
+    measured from `reward_origin`, so that a large offset costs no precision. `rows` are those of
+    the store, each x, u, x', the reward and the number of its step.
     """
 
     steps: int

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rlspi._ext.doubling import radius
 from rlspi._points import spread
-from rlspi._riccati import radius
 from rlspi._validation import Array
 from rlspi.design import lqr
 from rlspi.design.operating_point import TOLERANCE, convex, newton_step
@@ -44,7 +44,7 @@ def typical_cost(problem: Regulation) -> float:
     used = np.minimum(1, ACTION_SIZES * problem.evidence.action_sizes)
     actions = problem.point[n:] + used * (points[:, p:] - problem.point[n:])
     z = np.hstack([problem.initial_conditions(points[:, :p]), actions])
-    costs = problem.terms.kernel(problem.weights[n:])(z)[:, 0]
+    costs = problem.terms.features(z) @ problem.weights[n]
     if (typical := float(np.abs(costs).mean())) < FLAT:
         raise DesignError(
             "reward",
@@ -106,27 +106,30 @@ def check_stable(problem: Regulation) -> None:
 def check_coverage(problem: Regulation) -> None:
     """Refuse a steady state that lies beyond the data, or in a hole of it."""
     task, visited = problem.task, problem.evidence.statistics.visited
-    gaps = np.abs(visited - problem.point[: problem.p]).min(0)
-    allowed = np.maximum(NEAREST, SPACINGS * np.ptp(visited, axis=0) / len(visited))
+    gaps = np.abs(visited.T - problem.point[: problem.p, None]).min(1)
+    allowed = np.maximum(
+        NEAREST, SPACINGS * np.ptp(problem.system.reach[:, : problem.p], axis=0) / len(visited)
+    )
     if (gaps > allowed).any():
         i = int(np.argmax(gaps / allowed))
         raise DesignError(
             "equilibrium",
             f"The data never comes nearer to the set point of {task.describe(i)}, "
-            f"{problem.centre[i]:.5g}, than {gaps[i] * task.scaling.half_width[i]:.3g}, so it shows "
-            "nothing of the plant there. Gather data around it.",
+            f"{problem.centre[i]:.5g}, than {gaps[i] * task.scaling.half_width[i]:.3g}, so it "
+            "shows nothing of the plant there. Gather data around it.",
         )
 
 
 def _offsets(problem: Regulation, closed: Array, drifts: Array) -> Array:
     """Where the measured states would settle under each drift."""
-    offsets: Array = np.linalg.lstsq(np.eye(problem.n) - closed, drifts.T)[0].T[..., : problem.p]
-    return offsets
+    offsets = np.linalg.solve(np.eye(problem.n) - closed, drifts.T)
+    return np.asarray(offsets.T[..., : problem.p], np.float64)
 
 
 def _offset_spread(problem: Regulation, closed: Array) -> Array:
     drifts = np.array([member.drift for member in problem.ensemble()]).reshape(-1, problem.n)
-    return np.sqrt(np.square(_offsets(problem, closed, drifts)).sum(0) / max(len(drifts), 1))
+    mean_square: Array = np.square(_offsets(problem, closed, drifts)).sum(0) / max(len(drifts), 1)
+    return np.sqrt(mean_square)
 
 
 def check_declared(problem: Regulation) -> None:

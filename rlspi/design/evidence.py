@@ -43,11 +43,14 @@ class Evidence:
             sums[where[space.size :, : space.size]],
             sums[where.diagonal()[space.size :]],
         )
+        self._two_valued = excitation.two_levels(self._moments)
         self._check_excitation()
         self._top_degree, self._middle = space.degree, task.scaling.box.mean(0)
         self._regression = choose_terms(self._moments.targets(slice(-1)), 1)
         self._reach = task.scaling.box.copy()
-        self._reach[:, : task.n_states] = statistics.visited.min(0), statistics.visited.max(0)
+        self._reach[:, : task.n_states] = np.transpose(
+            [(x.min(), x.max()) for x in statistics.visited.T]
+        )
         self._models: dict[bool, Identified] = {}
         self._costs: dict[bool, Cost] = {}
         self.latest: Identified | None = None
@@ -83,7 +86,7 @@ class Evidence:
 
     @cached_property
     def states_are_tied(self) -> bool:
-        return excitation.outputs_are_tied(self._moments, self.task.n_states)
+        return excitation.outputs_are_tied(self._moments, self.task.n_states, self._two_valued)
 
     @property
     def action_sizes(self) -> Array:
@@ -111,10 +114,11 @@ class Evidence:
                 f"{LEAST_MOTION:.0%} of its bounds in the data. Move the plant further, or narrow "
                 "state_bounds.",
             )
-        if not len(self.probes) and (levels := excitation.two_levels(moments)).any():
+        if not len(self.probes) and self._two_valued.any():
+            name = task.describe(int(self._two_valued.argmax()))
             raise DesignError(
                 "excitation",
-                f"The weight of {task.describe(int(levels.argmax()))} in the reward cannot be told, "
+                f"The weight of {name} in the reward cannot be told, "
                 "as it takes only two values in the data. Record a third level, or give the reward "
                 "as a function: fit(..., rewards=function).",
             )

@@ -47,7 +47,7 @@ def _centring(problem: Reaching) -> ControlLaw | None:
     weights[:n, own], weights[n, added] = problem.weights[:n], quadratic.exponents.max(1) == 2
     weights[n, 1 : 1 + size] = -2 * np.median(np.c_[problem.visited, problem.actions], 0)
     point = find_operating_point(problem, terms, weights)
-    jacobian = Derivatives(terms, weights)(point[None])[1][0, :n]
+    jacobian = Derivatives(terms, point).of(weights)[1][:n]
     found = solve_riccati(np.eye(n) + jacobian[:, :n], jacobian[:, n:], np.eye(size), 1.0)
     if found is None:
         return None

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from rlspi._riccati import Linear, radius
+from rlspi._ext.doubling import radius
+from rlspi._riccati import Linear, lyapunov
 from rlspi._validation import Array
 
-# Doublings of the horizon in a Lyapunov sum, which ends when the loop has shrunk this far.
-DOUBLINGS, SHRUNK = 30, 1e-7
 # An unstable loop is discounted until it decays by this factor a step, for up to this many rounds.
 ANNEALED, ROUNDS = 0.98, 30
 # Steps in a round, halvings of a step, and the share of the cost that a step must gain.
@@ -16,16 +15,7 @@ ITERATIONS, HALVINGS, TOLERANCE = 20, 12, 1e-3
 # Every state has at least this variance at the start, so that no mode is neglected.
 LEAST_VARIANCE = 1e-4
 # Radians a step at which the margins are looked for.
-FREQUENCIES = np.concatenate([np.geomspace(1e-5, 0.2, 70), np.linspace(0.22, np.pi, 58)])
-
-
-def lyapunov(loop: Array, source: Array) -> Array:
-    """The sum over t of loop^t source loop'^t, for a stable loop."""
-    for _ in range(DOUBLINGS):
-        source, loop = source + loop @ source @ loop.T, loop @ loop
-        if np.abs(loop).max() < SHRUNK:
-            break
-    return source
+FREQUENCIES = np.concatenate([[0], np.geomspace(1e-5, 0.2, 55), np.linspace(0.23, np.pi, 40)])
 
 
 def closed_loop(a: Array, b: Array, gain: Array) -> Array:
@@ -86,16 +76,16 @@ def margins(a: Array, b: Array, gain: Array) -> tuple[float, float]:
     sensitivity, a factor g destabilises where T = 1 / (1 - g), and a delay where T's real part is
     a half.
     """
-    closed, frequencies = closed_loop(a, b, gain), np.r_[0, FREQUENCIES]
+    closed = closed_loop(a, b, gain)
     # A lightly damped mode is too narrow for the grid, so its own frequency is added.
-    frequencies = np.union1d(frequencies, np.abs(np.angle(np.linalg.eigvals(closed))))
+    frequencies = np.sort(np.append(FREQUENCIES, np.abs(np.angle(np.linalg.eigvals(closed)))))
     shifts = np.exp(1j * frequencies)[:, None, None] * np.eye(len(a)) - closed
     response = np.linalg.solve(shifts, b[None].astype(complex))[:, : gain.shape[1]]
     loops = np.einsum("ji,fij->jf", gain, response)
     factors, delays = [np.inf], [np.inf]
     with np.errstate(divide="ignore", invalid="ignore"):
         for loop in loops:
-            real = np.r_[_crossings(loop.imag[1:-1], loop.real[1:-1]), loop.real[[0, -1]]]
+            real = np.append(_crossings(loop.imag, loop.real), loop.real[[0, -1]])
             factor = 1 - 1 / real
             factors += [*np.maximum(factor, 1 / factor)[factor > 0]]
             phase = np.pi - 2 * np.arctan(-2 * _crossings(loop.real - 0.5, loop.imag))

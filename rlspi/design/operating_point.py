@@ -20,7 +20,7 @@ STARTS, SHARE = 8, 0.6
 ITERATIONS, LONGEST_STEP, SHORTEST_STEP, FURTHEST = 40, 0.5, 1e-7, 3.0
 # The bounds are penalties of this stiffness, on the states and on the actions.
 STIFFNESS = 1e5, 1e8
-# The least curvature of the cost, and the weight of the distance from the middle, which breaks ties.
+# The least curvature of the cost, and the weight that breaks ties for the middle of the bounds.
 LEAST_CURVATURE, TIE = 1e-3, 1e-6
 # A state is steady if it moves by under this share of its row's largest slope.
 STEADY = 1e-4
@@ -28,23 +28,31 @@ ROUNDING = 1e-12
 
 
 class Derivatives:
-    """Of the rows of `weights`: their values, their Jacobian and the last one's Hessian."""
+    """The terms and their derivatives at a point, or at each row of several."""
 
-    def __init__(self, terms: Terms, weights: Array) -> None:
-        self.values, self._jacobian = terms.kernel(weights), terms.jacobian(weights)
-        self._has_kinks, self._shape = len(terms.ramps) > 0, (len(weights), terms.variables)
-        self._step = KINK_STEP if self._has_kinks else SMOOTH_STEP
-
-    def __call__(self, points: Array) -> tuple[Array, Array, Array]:
-        rows, size = self._shape
+    def __init__(self, terms: Terms, point: Array) -> None:
+        size, has_kinks = terms.variables, len(terms.ramps) > 0
+        self._step = KINK_STEP if has_kinks else SMOOTH_STEP
         steps = self._step * np.eye(size)
-        around = points[:, None] + np.vstack([steps, -steps, 0 * steps[:1]])
-        slopes = self._jacobian(around.reshape(-1, size)).reshape(len(points), -1, rows, size)
-        above, below, jacobian = slopes[:, :size], slopes[:, size:-1], slopes[:, -1]
-        if self._has_kinks:
-            jacobian = np.diagonal(above + below, 0, 1, 3) / 2
-        hessian = (above - below)[:, :, -1] / (2 * self._step)
-        return self.values(points), jacobian, (hessian + hessian.mT) / 2
+        around = point[..., None, :] + np.concatenate([steps, -steps, 0 * steps[:1]])
+        self._term, variable = terms.partials[:2]
+        partials = terms.partial_features(around.reshape(-1, size)).reshape(*around.shape[:-1], -1)
+        above, below, self._slopes = (
+            partials[..., :size, :],
+            partials[..., size:-1, :],
+            partials[..., -1, :],
+        )
+        if has_kinks:
+            self._slopes = (above + below)[..., variable, np.arange(len(variable))] / 2
+        self._values, self._bends = terms.features(point), (above - below) / (2 * self._step)
+        self._variable = np.eye(size)[variable]
+
+    def of(self, weights: Array) -> tuple[Array, Array, Array]:
+        """The values of the rows of `weights`, their Jacobian, and the last one's Hessian."""
+        each = weights[:, self._term]
+        hessian = self._bends * each[-1] @ self._variable
+        jacobian = each * self._slopes[..., None, :] @ self._variable
+        return self._values @ weights.T, jacobian, (hessian + hessian.mT) / 2
 
 
 def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) -> Array:
@@ -86,7 +94,7 @@ def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) 
             f"{reason}Gather data that rests near it. If the plant truly cannot hold it, move it "
             "or widen action_bounds.",
         )
-    point = best.clip(*box)
+    point = np.asarray(best.clip(*box))
     return point
 
 
@@ -97,10 +105,10 @@ def _descend(
 
     The box is a stiff penalty, so that a set point out of reach gives the nearest steady state.
     """
-    n, size, derivatives = problem.n, points.shape[1], Derivatives(terms, weights)
+    n, size = problem.n, points.shape[1]
     stiffness = np.where(np.arange(size) < n, *STIFFNESS)
     for _ in range(ITERATIONS):
-        values, jacobian, hessian = derivatives(points)
+        values, jacobian, hessian = Derivatives(terms, points).of(weights)
         pressed = stiffness * ((points < box[0] + ROUNDING) | (points > box[1] - ROUNDING))
         hessian = convex(hessian, LEAST_CURVATURE) + pressed[..., None] * np.eye(size)
         gradient = jacobian[:, n] + stiffness * (points - points.clip(*box))
@@ -110,7 +118,7 @@ def _descend(
         points = points.clip(problem.box[0] - FURTHEST, problem.box[1] + FURTHEST)
         if length.max() < SHORTEST_STEP:
             break
-    values, excess = derivatives.values(points), points - points.clip(*box)
+    values, excess = terms.features(points) @ weights.T, points - points.clip(*box)
     slack = STEADY * np.abs(weights[:n, 1 : 1 + size]).max(1)
     steady = (np.abs(values[:, :n]) <= slack + ROUNDING).all(1)
     return points, np.where(steady, values[:, n] + excess**2 @ stiffness / 2, np.inf)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlspi._ext.law import Law
+from rlspi._ext.poly import Polynomials
 from rlspi._ext.rollout import Rescaled, Rollout
 from rlspi._validation import Array, Indices
 from rlspi.design.evidence import Evidence
@@ -93,7 +94,13 @@ class ControlProblem:
         self.box = self.system.reach.copy()
         self.box[:, self.measured] = self.task.scaling.box
         self.box[:, model.system.order : n] = self.box[:, n:].repeat(model.system.delays, 1)
+        self._kernels: dict[int, tuple[ControlLaw, Law]] = {}
         self.goals = np.zeros((2, n), bool)
+
+    @cached_property
+    def dynamics(self) -> Polynomials:
+        """The kernel of `weights`, once they are final."""
+        return self.terms.kernel(self.weights)
 
     @cached_property
     def rollout(self) -> Rollout:
@@ -133,13 +140,17 @@ class ControlProblem:
         """Q of a law at the scaled rows (x, u)."""
         raise NotImplementedError
 
-    @property
+    @cached_property
     def no_control(self) -> ControlLaw:
         return PolynomialLaw.linear(self.task, np.zeros((self.m, self.p)))
 
     def kernel_of(self, law: ControlLaw) -> Law:
-        scaling = self.task.scaling
-        return Rescaled(law.kernel_for(self.task), scaling.centre, scaling.half_width)
+        """In scaled units. The members of the ensemble share them."""
+        if id(law) not in self._kernels:
+            scaling = self.task.scaling
+            kernel = Rescaled(law.kernel_for(self.task), scaling.centre, scaling.half_width)
+            self._kernels[id(law)] = law, kernel
+        return self._kernels[id(law)][1]
 
     def run(self, law: Law, starts: Array, steps: int, radius: float = 0, hold: int = 1) -> Runs:
         return Runs(*self.rollout.run(law, starts, steps, radius, hold))
@@ -147,7 +158,7 @@ class ControlProblem:
     def costs_after(self, law: ControlLaw, z: Array, steps: int, radius: float = 0) -> Array:
         """Of taking each row's action in its measured state, and then following the law."""
         n, starts = self.n, self.initial_conditions(z[:, : self.p])
-        first = self.terms.kernel(self.weights)(np.hstack([starts, z[:, self.p :]]))
+        first = self.dynamics(np.hstack([starts, z[:, self.p :]]))
         after = starts + first[:, :n]
         beyond = after[:, None] * OUTWARD > self.limits[:, :n] * OUTWARD
         exits = np.where(beyond, self.exits, -np.inf).max((1, 2))
@@ -162,7 +173,8 @@ class ControlProblem:
             error = weights - own
             if (np.abs(error).sum(1) > NEGLIGIBLE * np.abs(own).sum(1)).any():
                 member = copy.copy(self)
-                vars(member).pop("rollout", None)
+                for derived in ("dynamics", "rollout"):
+                    vars(member).pop(derived, None)
                 member.weights = self.weights.copy()
                 member.weights[: len(own), self._model_columns] += error
                 member._adapt()

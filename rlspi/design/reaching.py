@@ -93,8 +93,7 @@ class Reaching(ControlProblem):
         return Manifold(self.visited)
 
     def _new_rollout(self) -> Rollout:
-        kernel = self.terms.kernel(self.weights)
-        return Rollout(kernel, self.limits, self.exits, self.discount, self.manifold.ties)
+        return Rollout(self.dynamics, self.limits, self.exits, self.discount, self.manifold.ties)
 
     def ignores_state(self) -> bool:
         """Whether the reward, short of an ending, depends on the action alone."""
@@ -137,7 +136,7 @@ class Reaching(ControlProblem):
         return Trial(runs._replace(ends=ends), succeeded)
 
     def _follow(self, law: Law, runs: Runs) -> tuple[NDArray[np.bool_], Array]:
-        """Which runs do as they should, long after the discount has ceased to care, and their ends."""
+        """Which runs do their task, long after the discount has ceased to care, and their ends."""
         path, sides = [runs.ends], runs.sides
         while len(path) <= LEGS and (sides < 0).any():
             leg = self.run(law, path[-1], self.horizon // 2)

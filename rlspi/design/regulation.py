@@ -11,16 +11,17 @@ from functools import cached_property
 
 import numpy as np
 
+from rlspi._ext.doubling import radius
 from rlspi._ext.rollout import Rollout
 from rlspi._points import spread
-from rlspi._riccati import Linear, radius, solve_riccati
+from rlspi._riccati import Linear, lyapunov, solve_riccati
 from rlspi._validation import Array
 from rlspi.design import diagnose, lqr
 from rlspi.design.evidence import Evidence
 from rlspi.design.operating_point import Derivatives, convex, costate_map, find_operating_point
 from rlspi.design.outcome import Candidate, Claim, DesignError, show
 from rlspi.design.problem import OUTWARD, ControlProblem, Runs, Trial
-from rlspi.policy.laws import ControlLaw
+from rlspi.policy.laws import ControlLaw, PolynomialLaw
 
 # The initial conditions of `verify` cover this share of the region that the data covers. There
 # are this many for up to two states, and twice as many for more; the search uses other ones.
@@ -68,9 +69,8 @@ class Regulation(ControlProblem):
             find_operating_point(self, self.terms, weights) if point is None else self._whole(point)
         )
         self.centre, self.cover = task.scaling.to_user(self.point[self.measured]), COVER
-        values, jacobian, hessian = (
-            a[0] for a in Derivatives(self.terms, weights)(self.point[None])
-        )
+        self._derivatives = Derivatives(self.terms, self.point)
+        values, jacobian, _ = self._derivatives.of(weights)
         self.drift, self.rest_cost, self.jacobian = values[:n], float(values[n]), jacobian[:n]
         weights[:, 0] -= values
 
@@ -86,12 +86,12 @@ class Regulation(ControlProblem):
         self.unbalanced = (gradient + self.costate @ balance) * free
         weights[n] += self.discount * self.costate @ weights[:n]
         self._tilt(-(1 - self.discount) * np.r_[self.costate, np.zeros(self.m)] - self.unbalanced)
-        if np.abs(self.costate).max() > ROUNDING:
-            hessian = Derivatives(self.terms, weights[n:])(self.point[None])[2][0]
-        self.hessian = hessian
+        self.hessian = self._derivatives.of(weights[n:])[2]
 
         self.region = self.system.reach[:, :p].clip(*self.box[:, :p])
         self.limits, self.exits = self._validity_region(), np.full((2, n), np.inf)
+        self._tried: tuple[ControlLaw, float, Trial] | None = None
+        self._starts: dict[tuple[int, float, int], Array] = {}
         self.terminal_sides = np.zeros((2, n), bool)
         for side, state, _ in self.boundaries or ():
             # The boundary is somewhere between the living and the ended: assume the harder place.
@@ -126,13 +126,14 @@ class Regulation(ControlProblem):
         return limits
 
     def _adapt(self) -> None:
-        values, jacobian, _ = Derivatives(self.terms, self.weights[: self.n])(self.point[None])
-        self.drift, self.jacobian = values[0], jacobian[0]
+        values, jacobian, _ = self._derivatives.of(self.weights[: self.n])
+        self.drift, self.jacobian, self._tried = values, jacobian, None
         self.weights[: self.n, 0] -= self.drift
 
     @property
     def a(self) -> Array:
-        return np.eye(self.n) + self.jacobian[:, : self.n]
+        a: Array = np.eye(self.n) + self.jacobian[:, : self.n]
+        return a
 
     @property
     def b(self) -> Array:
@@ -142,7 +143,7 @@ class Regulation(ControlProblem):
         return self.rollout_within(self.limits)
 
     def rollout_within(self, limits: Array) -> Rollout:
-        kernel, target = self.terms.kernel(self.weights), self.point[: self.n]
+        kernel, target = self.dynamics, self.point[: self.n]
         return Rollout(kernel, limits, self.exits, self.discount, None, target, self.linear.value)
 
     def initial_conditions(self, outputs: Array) -> Array:
@@ -157,10 +158,11 @@ class Regulation(ControlProblem):
         return box
 
     def starts(self, count: int, share: float, skip: int = 0) -> Array:
-        low, high = self.covered(share)
-        return self.initial_conditions(
-            (low + high + spread(count, self.p, skip) * (high - low)) / 2
-        )
+        if (count, share, skip) not in self._starts:
+            low, high = self.covered(share)
+            points = (low + high + spread(count, self.p, skip) * (high - low)) / 2
+            self._starts[count, share, skip] = self.initial_conditions(points)
+        return self._starts[count, share, skip]
 
     @cached_property
     def state_feedback(self) -> tuple[Linear, Array]:
@@ -187,7 +189,7 @@ class Regulation(ControlProblem):
         if whole is None or n == p:
             return whole
         starts, root = self.starts(STARTS, 1) - self.point[:n], np.sqrt(self.discount)
-        guess = np.linalg.lstsq(starts[:, :p], starts @ whole.gain.T)[0].T
+        guess = np.asarray(np.linalg.lstsq(starts[:, :p], starts @ whole.gain.T)[0].T, float)
         return lqr.output_feedback(root * self.a, root * self.b, cost, starts, guess)
 
     @cached_property
@@ -206,9 +208,11 @@ class Regulation(ControlProblem):
         slowest = min(radius(lqr.closed_loop(self.a, self.b, self.linear.gain)), 1 - ROUNDING)
         return int(np.clip(TIME_CONSTANTS / (1 - slowest), *HORIZONS))
 
-    @property
+    @cached_property
     def no_control(self) -> ControlLaw:
-        return replace(super().no_control, centre=self.centre)
+        return replace(
+            PolynomialLaw.linear(self.task, np.zeros((self.m, self.p))), centre=self.centre
+        )
 
     def scaled_gain(self, law: ControlLaw) -> Array:
         unit = self.task.scaling.half_width
@@ -224,6 +228,12 @@ class Regulation(ControlProblem):
         return starts, runs, np.abs(runs.ends - self.point[: self.n])[:, : self.p].max(1)
 
     def trial(self, law: ControlLaw) -> Trial:
+        """The designer has usually just tried the same law."""
+        if self._tried is None or self._tried[0] is not law or self._tried[1] != self.cover:
+            self._tried = law, self.cover, self._trial(law)
+        return self._tried[2]
+
+    def _trial(self, law: ControlLaw) -> Trial:
         closed, steps = self.closed_loop(law), PATIENCE * self.horizon
         is_stable, allowed = radius(closed) < 1, RADIUS * self.size
         starts, runs, distance = self._runs(law, steps if is_stable else HORIZONS[0])
@@ -255,7 +265,7 @@ class Regulation(ControlProblem):
         diagnose.check_steady_input(self, closed)
         margins, region = lqr.margins(self.a, self.b, gain), self.covered(self.cover)
         shaken = (self.system.gain - self.b @ gain) * np.sqrt(self.model.system.noise)
-        jitter = lqr.lyapunov(closed, shaken @ shaken.T).diagonal()[:p] + self.model.system.noise
+        jitter = lyapunov(closed, shaken @ shaken.T).diagonal()[:p] + self.model.system.noise
         slowest = min(WATCHED_TIME_CONSTANTS / (1 - radius(closed)), LONGEST_WATCH)
         settling = max(trial.runs.steps, int(slowest))
         claim = Claim(region, self.point[:p], True, settling, float(np.sqrt(jitter.max())), margins)

@@ -21,8 +21,8 @@ COVERS_NEAR_BOUNDARIES = 0.5, 0.35
 
 def design(problem: Regulation, warm_start: ControlLaw | None) -> ControlLaw:
     diagnose.check_coverage(problem)
-    diagnose.check_declared(problem)
     diagnose.check_stable(problem)
+    diagnose.check_declared(problem)
     search = Search(problem)
     starts = [search.linear(problem.linear.gain)]
     if isinstance(warm_start, PolynomialLaw) and warm_start.weights.shape == starts[0].shape:

@@ -16,7 +16,6 @@ import numpy as np
 
 from rlspi import _monomials
 from rlspi._ext.adjoint import Adjoint
-from rlspi._ext.law import PolynomialKernel
 from rlspi._ext.poly import Polynomials
 from rlspi._validation import Array
 from rlspi.design.regulation import Regulation
@@ -78,10 +77,15 @@ class Search:
             problem.terminal_sides
         ]
         self.rollout = problem.rollout_within(limits)
+        point = problem.point[problem.measured]
+        scaled = replace(
+            self.law(self.linear(np.zeros((m, p)))), centre=point, scale=np.ones(p + m)
+        )
+        self._kernel = scaled.kernel(problem.box[:, problem.n :], keep_zeros=True)
         self.adjoint = Adjoint(
             self.rollout,
             problem.terms.jacobian(problem.weights),
-            self._kernel(self.linear(np.zeros((m, p))), keep_zeros=True),
+            self._kernel,
             Polynomials.of(space.exponents[: self.lower], np.ones((m * p, self.lower))),
             *(self.starts, problem.horizon, self.radius, self.unit, DIVERGED),
         )
@@ -97,15 +101,6 @@ class Search:
             self.problem.centre, unit, self.space.exponents[1:], weights, self.inner
         )
 
-    def _kernel(self, weights: Array, keep_zeros: bool = False) -> PolynomialKernel:
-        """In scaled units."""
-        point, bounds = (
-            self.problem.point[self.problem.measured],
-            self.problem.box[:, self.problem.n :],
-        )
-        law = replace(self.law(weights), centre=point, scale=np.ones(len(point)))
-        return law.kernel(bounds, keep_zeros)
-
     def evaluate(
         self, weights: Array, keep: int = 0, horizon: int | None = None
     ) -> tuple[float, Array, Array]:
@@ -120,12 +115,10 @@ class Search:
 
     def objective(self, weights: Array) -> tuple[float, int]:
         """The objective alone, and how many runs diverge."""
-        costs = self.rollout.run(
-            self._kernel(weights), self.starts, self.problem.horizon, self.radius
-        )[0]
-        return float(np.minimum(np.arcsinh(costs / self.unit), DIVERGED).mean()), int(
-            np.isinf(costs).sum()
-        )
+        self.adjoint.set_weights(weights)
+        costs = self.rollout.run(self._kernel, self.starts, self.problem.horizon, self.radius)[0]
+        mean = np.minimum(np.arcsinh(costs / self.unit), DIVERGED).mean()
+        return float(mean), int(np.isinf(costs).sum())
 
     def refine(self, weights: Array, horizon: int | None = None) -> Array:
         evaluate = partial(self.evaluate, horizon=horizon)
@@ -149,9 +142,9 @@ class Search:
     def _solver(self, points: Array) -> Callable[[Array], Array]:
         """The least-squares step for a gradient, on these weighted states."""
         states = (points[:, :-1] - self.problem.point[: self.problem.p]).clip(*self.inner)
-        features = monomials(self.problem.p, self.space.degree).features(states)[:, 1:]
-        features = features * np.sqrt(points[:, -1:])
-        gram = features.T @ features
+        features = monomials(self.problem.p, self.space.degree).features(states)
+        features *= np.sqrt(points[:, -1:])
+        gram = (features.T @ features)[1:, 1:]
         gram += RIDGE * np.diag(gram.diagonal() + LEAST_RIDGE * gram.trace())
         left, right = np.linalg.inv(2 * self.problem.linear.curvature), np.linalg.inv(gram)
         return lambda gradient: left @ gradient @ right
@@ -166,7 +159,7 @@ def _descend(
 ) -> tuple[Array, float]:
     """L-BFGS from the approximate inverse Hessian `solve`: the weights, and their objective.
 
-    The objective jumps where a run starts or stops diverging, so each step is only backed off until it
+    The objective jumps where a run begins to diverge, so each step is only backed off until it
     gains; SciPy's line search gives up there.
     """
     memory: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)

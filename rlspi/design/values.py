@@ -164,9 +164,8 @@ def _basis(problem: Reaching) -> Indices:
 
 def _hold(problem: Reaching) -> int:
     """One step of a slow plant changes V by less than the error of its fit."""
-    dynamics = problem.terms.kernel(problem.weights)
     low, high = (
-        dynamics(np.c_[problem.visited, np.broadcast_to(end, problem.actions.shape)])
+        problem.dynamics(np.c_[problem.visited, np.broadcast_to(end, problem.actions.shape)])
         for end in problem.limits[:, problem.n :]
     )
     effect = np.abs(high - low)[:, : problem.n].mean(0).max() / 2

@@ -33,10 +33,10 @@ def equations(system: System, names: Sequence[str], centre: Array, unit: Array) 
         )
         for row in terms.exponents
     ]
-    lines = []
+    lines, sizes = [], np.abs(weights) * factors
     for i in range(n):
         parts = [
-            f"{'-' if weights[i, k] < 0 else '+'} {abs(weights[i, k]) * factors[i, k]:.4g}{products[k]}"
+            f"{'-' if weights[i, k] < 0 else '+'} {sizes[i, k]:.4g}{products[k]}"
             for k in [*range(1, len(terms)), 0]
             if abs(weights[i, k]) > INVISIBLE
         ]

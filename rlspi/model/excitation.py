@@ -52,13 +52,13 @@ def two_levels(moments: Moments) -> NDArray[np.bool_]:
     return np.asarray(left < TWO_LEVELS * spread * gram[square, square] / moments.samples)
 
 
-def outputs_are_tied(moments: Moments, outputs: int) -> bool:
+def outputs_are_tied(moments: Moments, outputs: int, two_valued: NDArray[np.bool_]) -> bool:
     """Whether they obey an equation of degree 1 or 2, as a cosine and its sine do.
 
     That of a variable with two values ties it to nothing.
     """
     exponents = moments.terms.exponents
-    squared = (exponents[:, two_levels(moments)] > 1).any(1)
+    squared = (exponents[:, two_valued] > 1).any(1)
     own = np.flatnonzero(
         (exponents[:, outputs:].sum(1) == 0) & (moments.terms.degrees <= 2) & ~squared
     )

@@ -115,8 +115,8 @@ def identify_signals(
     moments = Moments.of(row_terms(points, TOP_DEGREE, None), points, points[:, :0], some.weights)
     if (unexcited := unexcited_input(moments, p)) is not None:
         raise ValueError(
-            f"No excitation: {labels[p + unexcited]} follows from the outputs and the other inputs, "
-            "so its effect cannot be told. Record with noise or steps on it, or on the set point"
+            f"No excitation: {labels[p + unexcited]} follows from the outputs and the other "
+            "inputs, so its effect cannot be told. Record with noise or steps on it"
         )
     zeros = scaling.to_scaled(np.zeros(size))
     return Model(search(data, Options(TOP_DEGREE, zeros)), scaling, labels, m, dt)

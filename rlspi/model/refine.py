@@ -178,7 +178,7 @@ class Estimate:
     @property
     def criterion(self) -> float:
         """The Bayesian information criterion, for each reading."""
-        return self.deviance + self.free.sum() * log(self.counted.size) / self.counted.size
+        return self.deviance + int(self.free.sum()) * log(self.counted.size) / self.counted.size
 
     def reweighed(self, readings: Readings | None = None) -> Estimate:
         """With the noise and the reach that its run shows, and the weighing that goes with them."""
@@ -301,7 +301,7 @@ def add_terms(estimate: Estimate, top_degree: int, hints: Terms) -> Estimate | N
     if (chosen < forced).all():
         return None
     fitted[rows[chosen], columns[chosen]] = True
-    kept = fitted.any(0)
+    kept = np.asarray(fitted.any(0))
     kept[: 1 + size] = kept[-p:] = True
     system = replace(old, terms=terms.subset(kept[:-p]), weights=weights[:, kept[:-p]])
     return estimate.changed(system, fitted[:, kept])

@@ -114,7 +114,7 @@ def even_draws(rng: np.random.Generator, count: int, size: int) -> Array:
 
 
 def penalties(complexity: Indices, samples: float) -> Array:
-    """What each term must gain in the logarithm of the residual: more, the more there are like it."""
+    """What each term must gain in the logarithm of the residual: more, if many are like it."""
     alike = np.maximum(np.bincount(complexity), 1)
     result: Array = (log(max(samples, 2)) + 2 * np.log(alike))[complexity] / samples
     return result
@@ -143,7 +143,7 @@ def choose_terms(
         real = fitted**2 * gram.diagonal()[columns] > ROUNDING * squares[row]
         weights[row, columns], chosen[row, columns] = fitted * real, True
         noise[row] = residual / max(samples - len(columns), 1)
-    kept = chosen.any(0)
+    kept = np.asarray(chosen.any(0))
     kept[: 1 + terms.variables] = True
     return Regression(
         terms.subset(kept),

@@ -19,7 +19,7 @@ from math import log
 
 import numpy as np
 
-from rlspi._riccati import radius
+from rlspi._ext.doubling import radius
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model import subspace
@@ -35,9 +35,9 @@ from rlspi.model.refine import (
     without_corrections,
 )
 from rlspi.model.regression import Moments, Regression, choose_terms, row_terms, without_outliers
-from rlspi.model.robust import NEGLIGIBLE, outlier_limit, variance
+from rlspi.model.robust import NEGLIGIBLE, outlier_limit
 from rlspi.model.system import System, mean_slopes
-from rlspi.model.terms import Terms, monomials
+from rlspi.model.terms import monomials
 from rlspi.model.validation import HeldOut, Score, Validation, strays
 
 # A regression that leaves less than this share of each change in state needs no rival, and one
@@ -48,7 +48,7 @@ SEARCH_ROWS, LEAST_ROWS = 4096, 64
 # Sums of over this many times as many rows are preferred to any rival that is not clearly better.
 MORE = 2
 # A clean regression is validated on this many rows, with free runs of this many steps in all.
-GLANCE_ROWS, GLANCE_WORK = 1024, 512
+GLANCE_ROWS, GLANCE_WORK = 512, 512
 # The last fit takes as many rows as keep its Jacobian to this many entries.
 FINAL_WORK = 4_000_000
 # A more complex candidate must win by this many standard errors. Long free runs span the few
@@ -99,13 +99,16 @@ def unvalidated(fit: Regression, reach: Array) -> Identified:
 
 def validated(fit: Regression, reach: Array, data: Segments) -> Identified:
     """A regression as the model, with a glance at its held-out error."""
-    system, data = _as_system(fit, reach), data.thinned(GLANCE_ROWS)
+    model, data = _from_regression(fit, reach, None), data.thinned(GLANCE_ROWS)
     if len(data.origins()) < max(LEAST_ROWS, 2 * len(fit.terms)):
-        return _from_regression(fit, reach, None)
-    split, used = HeldOut(data, 1, _horizon(system), GLANCE_WORK), np.ones(data.outputs.shape, bool)
-    training = fit.refitted(*_transitions(data, split))
-    runs = split.free_runs(replace(system, weights=training.weights), data.outputs, used)
-    return _from_regression(fit, reach, split.report(runs, used))
+        return model
+    split = HeldOut(data, 1, _horizon(model.system), GLANCE_WORK)
+    weights, used = (
+        fit.refitted(*_transitions(data, split)).weights,
+        np.ones(data.outputs.shape, bool),
+    )
+    runs = split.free_runs(replace(model.system, weights=weights), data.outputs, used)
+    return replace(model, validation=split.report(runs, used))
 
 
 def _transitions(data: Segments, split: HeldOut | None = None) -> tuple[Array, Array, Array]:
@@ -206,9 +209,9 @@ class _Search:
             return best.finish()
         self.hints = fit.terms.subset(fit.terms.has_ramp)
         score, estimate = self._state_space()
-        if self.is_open_loop and len(self.data) > LONG_HORIZON * len(self.data.spans()):
-            if (better := self._best_free_run(estimate)) is not None:
-                return self._finish_estimate(better, HeldOut(self.data, self.lead, LONG_HORIZON))
+        runs_free = self.is_open_loop and len(self.data) > LONG_HORIZON * len(self.data.spans())
+        if runs_free and (better := self._best_free_run(estimate)) is not None:
+            return self._finish_estimate(better, HeldOut(self.data, self.lead, LONG_HORIZON))
         if score.beats(best.score, CAUTION):
             return self._finish_estimate(estimate, self.split)
         return best.finish()
@@ -363,4 +366,6 @@ class _Search:
             np.c_[np.ones(len(rows)), states[:, : self.p]], states[:, self.p :]
         )
         spikes = data.steps[rows[~final.used[rows].all(1)]]
-        return Identified(final.system, validation, ensemble, hidden[0].T, spikes)
+        return Identified(
+            final.system, validation, ensemble, np.asarray(hidden[0].T, np.float64), spikes
+        )

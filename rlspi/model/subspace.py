@@ -41,7 +41,8 @@ def history(data: Segments) -> int:
 
 def _lagged(signals: Array, rows: Indices, lags: int) -> Array:
     """Shape (rows, lags, signals), newest first."""
-    return signals[rows[:, None] - np.arange(lags)]
+    lagged: Array = signals[rows[:, None] - np.arange(lags)]
+    return lagged
 
 
 def _gram(*blocks: Array, weights: Array) -> Array:
@@ -100,7 +101,7 @@ def memory(data: Segments, errors: Array, lags: int) -> float:
     gram = _gram(past, errors[rows + 1], weights=data.weights[rows])
     gain = (len(rows) - len(gram)) * _gains(gram, np.arange(len(gram) - p), p).sum()
     freedom = p * lags * (p + m)
-    return float(gain - freedom - np.sqrt(DECISIVE * freedom)) / (p * len(rows))
+    return float((gain - freedom - np.sqrt(DECISIVE * freedom)) / (p * len(rows)))
 
 
 class Subspace:
@@ -114,7 +115,7 @@ class Subspace:
         past = _lagged(np.hstack([data.outputs, self.inputs]), rows, lags)
         gram = _gram(past, data.outputs[rows + 1], weights=data.weights[rows])
         theta = np.linalg.solve(gram[:-p, :-p], gram[:-p, -p:])
-        past, width = past.reshape(len(rows), -1), past.shape[2]
+        past, width = past.reshape(len(rows), -1), p + len(delays)
         next_outputs = theta[0] + past @ theta[1:]
         spread = (data.outputs[rows + 1] - next_outputs).std(0) + NEGLIGIBLE
         ahead = np.zeros((lags * width, lags - 1, p))
@@ -137,7 +138,7 @@ class Subspace:
         z = np.hstack([states[pairs], self.inputs[rows]])
         errors = data.outputs[rows] - z[:, :p]
         gram = _gram(z, errors, states[pairs + 1] - states[pairs], weights=data.weights[rows])
-        both = np.linalg.solve(gram[:-order, :-order], gram[:-order, -order:]).T
+        both = np.asarray(np.linalg.solve(gram[:-order, :-order], gram[:-order, -order:]).T, float)
         weights, gain = both[:, :-p], both[:, -p:]
         reach = np.array([z.min(0), z.max(0)])
         return System(

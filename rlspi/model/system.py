@@ -14,9 +14,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from rlspi._ext.doubling import radius
 from rlspi._ext.innovations import Observer
 from rlspi._ext.poly import Polynomials
-from rlspi._riccati import radius, solve_riccati
+from rlspi._riccati import solve_riccati
 from rlspi._validation import Array, Indices
 from rlspi.model.terms import Terms
 
@@ -28,6 +29,8 @@ START_UP = 64
 FIRST_SPREAD = 0.5
 # A sensor is never trusted to better than this while starting up, or rounding would rule the gain.
 LEAST_NOISE = 1e-5
+# Keeps a straight-line fit regular, as a share of the terms' squares.
+RIDGE = 1e-14
 # Every state is disturbed by at least this share of the noise, so that a Kalman gain exists.
 LEAST_DISTURBANCE = 1e-7
 
@@ -50,11 +53,11 @@ class System:
 
     @property
     def order(self) -> int:
-        return self.gain.shape[0]
+        return len(self.gain)
 
     @property
     def outputs(self) -> int:
-        return self.gain.shape[1]
+        return len(self.noise)
 
     @property
     def is_memoryless(self) -> bool:
@@ -162,7 +165,8 @@ class System:
 def mean_slopes(terms: Terms, weights: Array, gram: Array) -> Array:
     """Those of the straight line that best fits the curved terms, from the terms' Gram matrix."""
     size = 1 + terms.variables
-    line = np.linalg.lstsq(gram[:size, :size], gram[:size, size:] @ weights[:, size:].T)[0]
+    regular = gram[:size, :size] + RIDGE * gram.trace() * np.eye(size)
+    line = np.linalg.solve(regular, gram[:size, size:] @ weights[:, size:].T)
     return np.ascontiguousarray(line[1:].T, np.float64)
 
 

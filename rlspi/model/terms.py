@@ -17,6 +17,8 @@ from rlspi import _monomials
 from rlspi._ext.poly import Polynomials
 from rlspi._validation import Array, Indices
 
+# How many sets of terms are remembered.
+REMEMBERED = 16
 # The open end of a hinge.
 OPEN = 1e9
 # A ramp must explain as much as a monomial this many degrees higher.
@@ -42,7 +44,7 @@ class Terms:
 
     @property
     def variables(self) -> int:
-        return self.exponents.shape[1] - 2 * len(self.ramps)
+        return int(self.exponents.shape[1]) - 2 * len(self.ramps)
 
     @cached_property
     def degrees(self) -> Indices:
@@ -82,6 +84,11 @@ class Terms:
         lowered[each[ramp], column[ramp] + 1] = 1
         return term, self.sources[column], factors, lowered
 
+    @cached_property
+    def partial_features(self) -> Polynomials:
+        """One output for each of `partials`."""
+        return Polynomials.features(self.partials[3], self.partials[2], self.ramps)
+
     def jacobian(self, weights: Array) -> Polynomials:
         """Output `i * variables + j` is the derivative of row i in variable j."""
         term, variable, factors, lowered = self.partials
@@ -100,7 +107,7 @@ class Terms:
         """Those terms, with only the ramps that they use."""
         exponents = self.exponents[kept]
         if not len(self.ramps):
-            return Terms(exponents)
+            return _shared(exponents.tobytes(), self.variables)
         used = exponents[:, self.variables :: 2].any(0)
         columns = np.r_[np.ones(self.variables, bool), used.repeat(2)]
         return Terms(np.ascontiguousarray(exponents[:, columns]), self.ramps[used])
@@ -111,23 +118,36 @@ class Terms:
 
         Also where each part's terms are among them.
         """
-        known: dict[tuple[float, ...], int] = {}
-        places = [
-            [known.setdefault((to[int(i)], *ends), len(known)) for i, *ends in part.ramps.tolist()]
-            for part, to in parts
+        return _union(variables, tuple((part, tuple(to.tolist())) for part, to in parts))
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _shared(exponents: bytes, variables: int) -> Terms:
+    """Successive fits often choose the same terms, and then share their kernels."""
+    return Terms(np.frombuffer(exponents, np.intp).reshape(-1, variables))
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _union(
+    variables: int, parts: tuple[tuple[Terms, tuple[int, ...]], ...]
+) -> tuple[Terms, Sequence[Indices]]:
+    known: dict[tuple[float, ...], int] = {}
+    places = [
+        [known.setdefault((to[int(i)], *ends), len(known)) for i, *ends in part.ramps.tolist()]
+        for part, to in parts
+    ]
+    blocks = [np.eye(1 + variables, variables + 2 * len(known), -1, np.intp)]
+    for (part, to), ramps in zip(parts, places, strict=True):
+        blocks.append(np.zeros((len(part), blocks[0].shape[1]), np.intp))
+        blocks[-1][:, to] = part.exponents[:, : part.variables]
+        blocks[-1][:, variables + 2 * np.array(ramps, np.intp)] = part.exponents[
+            :, part.variables :: 2
         ]
-        blocks = [np.eye(1 + variables, variables + 2 * len(known), -1, np.intp)]
-        for (part, to), ramps in zip(parts, places, strict=True):
-            blocks.append(np.zeros((len(part), blocks[0].shape[1]), np.intp))
-            blocks[-1][:, to] = part.exponents[:, : part.variables]
-            blocks[-1][:, variables + 2 * np.array(ramps, np.intp)] = part.exponents[
-                :, part.variables :: 2
-            ]
-        exponents = np.concatenate(blocks)
-        _, first, which = np.unique(_monomials.keys(exponents), True, True)
-        order = np.argsort(first)
-        where = np.split(np.argsort(order)[which], np.cumsum([len(b) for b in blocks[:-1]]))
-        return Terms(exponents[first[order]], np.reshape([*known], (-1, 3)) * 1.0), where[1:]
+    exponents = np.concatenate(blocks)
+    _, first, which = np.unique(_monomials.keys(exponents), True, True)
+    order = np.argsort(first)
+    where = np.split(np.argsort(order)[which], np.cumsum([len(b) for b in blocks[:-1]]))
+    return Terms(exponents[first[order]], np.reshape([*known], (-1, 3)) * 1.0), where[1:]
 
 
 @lru_cache(maxsize=64)

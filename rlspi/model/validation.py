@@ -123,7 +123,7 @@ class HeldOut:
 
 
 def strays(system: System, data: Segments) -> bool:
-    """Whether the model of a stable plant leaves its data far behind, under inputs much like its own.
+    """Whether the model of a stable plant leaves its data far behind, under like inputs.
 
     They are the recorded ones, forwards and then backwards, and a little larger. A few held-out
     blocks do not show every corner in which curved terms have the wrong slope.

@@ -1,9 +1,10 @@
-"""Control laws: the forms that a policy takes. Each is plain data, from which its kernel is built."""
+"""Control laws: the forms of a policy. Each is plain data, from which its kernel is built."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ class PolynomialLaw(ControlLaw):
         scale = np.ones(n + task.n_actions)
         return cls(task.scaling.centre, scale, np.eye(n, dtype=np.intp), -gain, np.zeros((2, n)))
 
-    @property
+    @cached_property
     def slope(self) -> Array:
         """The weights of the linear terms, of shape (actions, states)."""
         linear = self.exponents.sum(1) == 1

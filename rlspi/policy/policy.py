@@ -24,8 +24,10 @@ class Policy(Caller):
 
     __slots__ = ("_law", "_passed", "_task")
 
-    def __init__(self, task: Task, law: ControlLaw, passed: bool = False) -> None:
-        super().__init__(law.kernel_for(task))
+    def __init__(
+        self, task: Task, law: ControlLaw, passed: bool = False, kernel: Any = None
+    ) -> None:
+        super().__init__(kernel or law.kernel_for(task))
         self._task, self._law, self._passed = task, law, passed
 
     @property
