@@ -26,6 +26,8 @@ from rlspi.policy.laws import ControlLaw, PolynomialLaw
 # The initial conditions of `verify` cover this share of the region that the data covers. There
 # are this many for up to two states, and twice as many for more; the search uses other ones.
 COVER, STARTS, OTHER_POINTS = 0.7, 64, 10_000
+# Samples seldom fall at the very edge of what they cover, so it is wider by this share.
+EDGE = 0.05
 # A run has converged within this share of the region. One that the linear loop says is still on
 # its way may be this many times further out than that loop puts it.
 RADIUS, SLOW_SLACK = 0.02, 1.5
@@ -88,7 +90,8 @@ class Regulation(ControlProblem):
         self._tilt(-(1 - self.discount) * np.r_[self.costate, np.zeros(self.m)] - self.unbalanced)
         self.hessian = self._derivatives.of(weights[n:])[2]
 
-        self.region = self.system.reach[:, :p].clip(*self.box[:, :p])
+        reach = self.system.reach[:, :p]
+        self.region = (reach + OUTWARD * EDGE * np.ptp(reach, axis=0)).clip(*self.box[:, :p])
         self.limits, self.exits = self._validity_region(), np.full((2, n), np.inf)
         self._tried: tuple[ControlLaw, float, Trial] | None = None
         self._starts: dict[tuple[int, float, int], Array] = {}
