@@ -147,7 +147,7 @@ cdef class Learner:
         cdef int i
         for i in range(self.states):
             before[i], after[i] = scaled(self, x[i], i), scaled(self, x_next[i], i)
-        return self.supervisor.see(before, after, calm, ended, ran_away)
+        return self.supervisor.see(before, after, calm, is_exploring(self), ended, ran_away)
 
     cdef int recognise(self, const double *x, const double *u) except -1:
         """Actions that a loop took from `policy`, instead of `act`, are the policy's too."""

@@ -70,7 +70,8 @@ cdef class Supervisor:
         }
 
     cdef bint see(
-        self, const double *x, const double *x_next, bint calm, bint ended, bint ran_away
+        self, const double *x, const double *x_next, bint calm, bint explores, bint ended,
+        bint ran_away,
     ) noexcept nogil:
         """Take in a step of the policy in charge. Return whether it revokes that policy."""
         cdef Record *r = self.record
@@ -94,7 +95,7 @@ cdef class Supervisor:
         # An action at its bound may be calm by chance, but not many in a row.
         if not calm:
             r.armed = 0
-        elif jump > self.jump or r.calm > self.least_calm:
+        elif not explores or jump > self.jump or r.calm > self.least_calm:
             r.armed = r.armed or is_within(x, self.region, self.region + n, n)
         if failed and (r.endings_fail or not ended):
             finding = self.judge_failure(ended)

@@ -1,11 +1,10 @@
-"""How fast RLSPI learns, beside a NumPy sketch of the same idea, bare BLAS and SAC."""
+"""How fast RLSPI learns, beside bare BLAS and SAC."""
 
 import time
 import tracemalloc
 
 import numpy as np
 import pytest
-import sketch
 from problems import LARGE, PROBLEMS
 from random_plants import linear_plant
 from scipy.linalg import blas
@@ -33,37 +32,12 @@ def timed_learning(problem, steps, seed=0):
     return agent, time.perf_counter() - began - inside[0]
 
 
-def first_within(learn, problem, best, share=1.01):
-    """The seconds of the shortest run, of 125 steps doubled, that comes that near the optimum."""
-    for steps in (125, 250, 500, 1000, 2000):
-        try:
-            policy, seconds = learn(steps)
-        except rlspi.LearningError:
-            continue
-        if problem.score(policy) <= share * best:
-            return seconds
-    return np.inf
-
-
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_against_the_sketch(record, name):
+def test_2000_steps(record, name):
     problem = PROBLEMS[name]
-
-    def ours(steps):
-        runs = [timed_learning(problem, steps) for _ in range(3)]
-        return runs[0][0].policy, min(seconds for _, seconds in runs)
-
-    def theirs(steps):
-        began = time.perf_counter()
-        return sketch.learn(problem, 0, steps // 20 * 20), time.perf_counter() - began
-
-    mine, other, best = ours(2000)[1], theirs(2000)[1], problem.optimum()
-    soon, later = (first_within(learn, problem, best) for learn in (ours, theirs))
-    record(
-        f"`{name}`: 2,000 steps; to within 1%",
-        f"{1e3 * mine:.0f} ms, {other / mine:.0f} times the sketch; "
-        f"{1e3 * soon:.1f} ms, {later / soon:.0f} times",
-    )
+    runs = [timed_learning(problem, 2000) for _ in range(7)]
+    assert problem.score(runs[0][0].policy) < 1.003 * problem.optimum()
+    record(f"`{name}`, 2,000 steps", f"{1e3 * min(seconds for _, seconds in runs):.0f} ms")
 
 
 @pytest.mark.parametrize("name", LARGE)
@@ -76,6 +50,7 @@ def test_a_quadrotor(record, name):
     ours, lqr = (
         problem.score(policy) / problem.optimum() - 1 for policy in (agent.policy, problem.lqr())
     )
+    assert ours < 0.001
     text = f"{ours:.2%} over the optimum (LQR {lqr:.2%}), {seconds:.2f} s, {peak / 1e6:.0f} MB"
     record(f"`{name}`, 2,000 steps", text)
 
@@ -85,6 +60,7 @@ def test_thirty_states(record):
     agent, began = rlspi.RLSPI(plant.task, 0), time.perf_counter()
     agent.learn(plant, 2000)
     seconds, error = time.perf_counter() - began, np.abs(agent.policy.gain - gain).max()
+    assert error < 1e-9
     record("30 states, 4 inputs, linear", f"gain within {error:.0e} of Riccati's, {seconds:.1f} s")
 
 

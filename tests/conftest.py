@@ -5,6 +5,8 @@ import pytest
 from hypothesis import settings
 
 os.environ["MPLBACKEND"] = "agg"
+# The tests run side by side, and on matrices too small for threads.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # A background job ignores SIGINT, and the tests of Ctrl-C would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)

@@ -117,7 +117,9 @@ def test_copies_go_on_alike_and_apart(kind):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.parametrize("method", {"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
+)
 def test_agents_plants_and_policies_cross_between_processes(method):
     agents = [make(kind) for kind in KINDS]
     with multiprocessing.get_context(method).Pool(1) as pool:

@@ -235,12 +235,16 @@ def test_a_damaged_log_gives_finite_numbers_or_an_error_that_names_it(write, tex
 
 def test_a_frame_teaches_what_its_arrays_do():
     table = recording().assign(r=lambda t: -(t.x**2 + t.u**2), after=lambda t: t.x.shift(-1))
-    rows, agents = table[:-1], [rlspi.RLSPI(TASK) for _ in range(3)]
+    rows, agents = table[:-1], [rlspi.RLSPI(TASK) for _ in range(4)]
     agents[0].fit(rows.x, rows.u, rows.r, rows.after)
+    agents[3].fit(rows.x, rows.u, reward, rows.after)
     agents[1].fit("x", "u", reward, data=table, time="time")
     agents[2].fit("x", "u", "r", "after", data=rows)
     assert agents[0].policy.gain == pytest.approx(riccati_gain(1, 1), abs=1e-4)
-    assert agents[0].policy.gain == agents[1].policy.gain == agents[2].policy.gain
+    assert agents[0].policy.gain == agents[2].policy.gain
+    assert (
+        agents[1].policy.gain == agents[3].policy.gain == pytest.approx(agents[0].policy.gain, 1e-9)
+    )
 
 
 def test_a_fault_in_a_later_log_leaves_the_agent_as_it_was():

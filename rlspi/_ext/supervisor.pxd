@@ -23,7 +23,8 @@ cdef class Supervisor:
     cdef double *moments
 
     cdef bint see(
-        self, const double *x, const double *x_next, bint calm, bint ended, bint ran_away
+        self, const double *x, const double *x_next, bint calm, bint explores, bint ended,
+        bint ran_away,
     ) noexcept nogil
     cdef int judge_failure(self, bint ended) noexcept nogil
     cdef int judge_settling(self, const double *x) noexcept nogil

@@ -120,7 +120,7 @@ class Takeover:
         return "It goes on acting, as nothing better is known: give an initial_policy for that."
 
     def heed_supervisor(self, samples: int) -> tuple[str, str] | None:
-        """If the supervisor has revoked the policy, follow it, and give the cause and the reason."""
+        """If the supervisor has revoked the policy, follow it. Give the cause and the reason."""
         if not (finding := self._supervisor.finding):
             return None
         record, self._revoked = self._supervisor.report(), _unpassed(self.policy)
@@ -141,8 +141,8 @@ class Takeover:
             i = int(np.abs(mean).argmax())
             return (
                 f"The plant no longer matches the model: under the learned policy, "
-                f"{task.describe(i)} stayed {mean[i] * unit[i]:.3g} from its target, as a new load "
-                "would make it."
+                f"{task.describe(i)} stayed {mean[i] * unit[i]:.3g} from its target, as under a "
+                "new load."
             )
         if finding == "oscillates":
             spread = np.sqrt(np.abs(own["moments"][task.n_states :] - mean**2))

@@ -61,12 +61,13 @@ def typical_cost(problem: Regulation) -> float:
 
 
 def check_curvature(problem: Regulation) -> None:
-    values, vectors = np.linalg.eigh(problem.hessian / 2)
+    """Near the equilibrium alone, the fit of a rough reward may ripple either way."""
+    values, vectors = np.linalg.eigh(problem.overall_cost())
     if values[0] < -DOWNWARD * problem.typical:
         worst = problem.task.describe(int(np.abs(vectors[problem.measured, 0]).argmax()))
         raise DesignError(
             "reward",
-            f"As fitted, the reward rises as {worst} leaves the equilibrium, so holding it is not "
+            f"The reward rises as {worst} leaves the equilibrium, so holding it is not "
             "best. Rewards are maximised: if this is a cost, change its sign, and check the sign "
             "of each term.",
         )
@@ -110,6 +111,7 @@ def check_coverage(problem: Regulation) -> None:
     allowed = np.maximum(
         NEAREST, SPACINGS * np.ptp(problem.system.reach[:, : problem.p], axis=0) / len(visited)
     )
+    gaps[problem.evidence.two_valued[: problem.p]] = 0  # a pending on/off action has no middle
     if (gaps > allowed).any():
         i = int(np.argmax(gaps / allowed))
         raise DesignError(

@@ -28,6 +28,7 @@ class Evidence:
     """`probes` are rows (x, u, reward) from a reward that is known as a function.
 
     Attributes:
+        two_valued: Which variables take only two values.
         latest: The model that was last asked for, if any.
     """
 
@@ -43,7 +44,7 @@ class Evidence:
             sums[where[space.size :, : space.size]],
             sums[where.diagonal()[space.size :]],
         )
-        self._two_valued = excitation.two_levels(self._moments)
+        self.two_valued = excitation.two_levels(self._moments)
         self._check_excitation()
         self._top_degree, self._middle = space.degree, task.scaling.box.mean(0)
         self._regression = choose_terms(self._moments.targets(slice(-1)), 1)
@@ -86,7 +87,7 @@ class Evidence:
 
     @cached_property
     def states_are_tied(self) -> bool:
-        return excitation.outputs_are_tied(self._moments, self.task.n_states, self._two_valued)
+        return excitation.outputs_are_tied(self._moments, self.task.n_states, self.two_valued)
 
     @property
     def action_sizes(self) -> Array:
@@ -114,8 +115,8 @@ class Evidence:
                 f"{LEAST_MOTION:.0%} of its bounds in the data. Move the plant further, or narrow "
                 "state_bounds.",
             )
-        if not len(self.probes) and self._two_valued.any():
-            name = task.describe(int(self._two_valued.argmax()))
+        if not len(self.probes) and self.two_valued.any():
+            name = task.describe(int(self.two_valued.argmax()))
             raise DesignError(
                 "excitation",
                 f"The weight of {name} in the reward cannot be told, "

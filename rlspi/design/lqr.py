@@ -85,7 +85,10 @@ def margins(a: Array, b: Array, gain: Array) -> tuple[float, float]:
     factors, delays = [np.inf], [np.inf]
     with np.errstate(divide="ignore", invalid="ignore"):
         for loop in loops:
-            real = np.append(_crossings(loop.imag, loop.real), loop.real[[0, -1]])
+            size = np.exp(_crossings(loop.imag / np.abs(loop), np.log(np.abs(loop))))
+            real = np.append(
+                np.copysign(size, _crossings(loop.imag, loop.real)), loop.real[[0, -1]]
+            )
             factor = 1 - 1 / real
             factors += [*np.maximum(factor, 1 / factor)[factor > 0]]
             phase = np.pi - 2 * np.arctan(-2 * _crossings(loop.real - 0.5, loop.imag))

@@ -12,7 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from rlspi._ext.doubling import radius
+from rlspi._ext.poly import Polynomials
 from rlspi._ext.rollout import Rollout
+from rlspi._monomials import graded
 from rlspi._points import spread
 from rlspi._riccati import Linear, lyapunov, solve_riccati
 from rlspi._validation import Array
@@ -27,7 +29,7 @@ from rlspi.policy.laws import ControlLaw, PolynomialLaw
 # are this many for up to two states, and twice as many for more; the search uses other ones.
 COVER, STARTS, OTHER_POINTS = 0.7, 64, 10_000
 # Samples seldom fall at the very edge of what they cover, so it is wider by this share.
-EDGE = 0.05
+EDGE = 0.1
 # A run has converged within this share of the region. One that the linear loop says is still on
 # its way may be this many times further out than that loop puts it.
 RADIUS, SLOW_SLACK = 0.02, 1.5
@@ -44,6 +46,8 @@ TIE, ENSEMBLE_TIE, ENSEMBLE_LOSS = 0.005, 0.02, 0.1
 # A cost that is flat to second order has no LQR, so it is given this share of its usual size as
 # curvature, or failing that, this share.
 CURVATURE_FLOORS = 1e-9, 1e-3
+# A quadratic is fitted to the cost on this many points for each of its terms.
+POINTS_PER_TERM = 40
 # The real loop is watched over this many of its time constants, up to this many steps.
 WATCHED_TIME_CONSTANTS, LONGEST_WATCH = 3, 100_000
 # `q` follows a run for this many steps, or until it is this near.
@@ -91,7 +95,7 @@ class Regulation(ControlProblem):
         self.hessian = self._derivatives.of(weights[n:])[2]
 
         reach = self.system.reach[:, :p]
-        self.region = (reach + OUTWARD * EDGE * np.ptp(reach, axis=0)).clip(*self.box[:, :p])
+        self.region = (reach + EDGE * (reach - self.point[:p])).clip(*self.box[:, :p])
         self.limits, self.exits = self._validity_region(), np.full((2, n), np.inf)
         self._tried: tuple[ControlLaw, float, Trial] | None = None
         self._starts: dict[tuple[int, float, int], Array] = {}
@@ -117,9 +121,11 @@ class Regulation(ControlProblem):
 
     def _validity_region(self) -> Array:
         n, terms, reach = self.n, self.terms, self.system.reach
-        dynamics = self.weights[:n].any(0) & (terms.degrees > 1) & ~terms.has_ramp
+        dynamics = self.weights[:n].any(0) & (terms.complexity > 1)
         cost = (self.weights[n] != 0) & (terms.degrees > 2)
-        curved = terms.exponents[dynamics | cost, : n + self.m].any(0)
+        curved = np.isin(
+            np.arange(n + self.m), terms.sources[terms.exponents[dynamics | cost].any(0)]
+        )
         past = PAST_DATA if len(self.model.ensemble) else PAST_EXACT_DATA
         middle, half = self.box.mean(0), np.maximum(1, np.ptp(self.box, axis=0) / 2)
         beyond = OUTWARD * (reach - middle) + past * np.ptp(reach, axis=0) / 2
@@ -167,6 +173,21 @@ class Regulation(ControlProblem):
             self._starts[count, share, skip] = self.initial_conditions(points)
         return self._starts[count, share, skip]
 
+    def remoteness(self, outputs: Array) -> Array:
+        """How many times further out than any sample each state is, in the data's own ellipsoid.
+
+        A log in closed loop leaves the corners of its box empty. An exact fit holds there too.
+        """
+        if not len(self.model.ensemble):
+            return np.zeros(len(outputs))
+        visited = self.evidence.statistics.visited - self.point[: self.p]
+        root = np.linalg.cholesky(visited.T @ visited + ROUNDING * np.eye(self.p))
+        ours, theirs = (
+            np.square(np.linalg.inv(root) @ points.T).sum(0)
+            for points in (outputs - self.point[: self.p], visited)
+        )
+        return np.asarray(np.sqrt(ours / theirs.max()))
+
     @cached_property
     def state_feedback(self) -> tuple[Linear, Array]:
         """The LQR on the whole state, and its cost matrix."""
@@ -183,12 +204,31 @@ class Regulation(ControlProblem):
         found = solve_riccati(a, b, cost, self.typical)
         return found if found and radius(a - b @ found.gain) < 1 - ROUNDING else None
 
-    def gain_for(self, action_weight: float) -> Linear | None:
-        """The best linear law on the measured states, with the actions weighted that much more."""
+    def reweighted(self, factor: float) -> Array:
+        """The LQR's cost matrix, with the actions weighted that much more."""
+        cost = factor * self.state_feedback[1]
+        cost[: self.n, : self.n] = self.state_feedback[1][: self.n, : self.n]
+        return cost
+
+    def overall_cost(self) -> Array:
+        """The cost matrix that fits the cost all over the bounds, walls and dead bands included."""
+        n, p, size = self.n, self.p, len(self.measured)
+        squares = graded(size, (2, 1, 0))
+        z = self.box.mean(0)[self.measured] + spread(POINTS_PER_TERM * len(squares), size)
+        costs = self.terms.features(np.hstack([self.initial_conditions(z[:, :p]), z[:, p:]]))
+        features = Polynomials.features(squares)(z - self.point[self.measured])
+        fitted = np.zeros((size, size))
+        fitted[np.triu_indices(size)] = np.linalg.lstsq(features, costs @ self.weights[n])[0][
+            : -1 - size
+        ]
+        cost = np.zeros((n + self.m, n + self.m))
+        cost[self.measured[:, None], self.measured] = (fitted + fitted.T) / 2
+        return cost
+
+    def gain_for(self, cost: Array) -> Linear | None:
+        """The best linear law on the measured states, for that cost matrix."""
         n, p, (found, own) = self.n, self.p, self.state_feedback
-        cost = action_weight * own
-        cost[:n, :n] = own[:n, :n]
-        whole = found if action_weight == 1 else self._riccati(cost)
+        whole = found if cost is own else self._riccati(cost)
         if whole is None or n == p:
             return whole
         starts, root = self.starts(STARTS, 1) - self.point[:n], np.sqrt(self.discount)
@@ -197,7 +237,7 @@ class Regulation(ControlProblem):
 
     @cached_property
     def linear(self) -> Linear:
-        if (found := self.gain_for(1)) is None:
+        if (found := self.gain_for(self.state_feedback[1])) is None:
             raise DesignError(
                 "unstabilisable",
                 "No feedback on the measured states alone was found that stabilises the plant, "
@@ -246,6 +286,19 @@ class Regulation(ControlProblem):
             allowed = SLOW_SLACK * (allowed + np.abs(left).max(1))
         return Trial(runs, is_stable & (runs.sides < 0) & (distance <= allowed))
 
+    def stays_bounded_beyond_the_data(self, law: ControlLaw) -> bool:
+        """From all over the bounds, where the model is stretched and nothing is claimed."""
+        p, middle = self.p, self.box.mean(0)
+        if (OUTWARD * self.region >= OUTWARD * self.box[:, :p]).all():
+            return True
+        outputs = self.point[:p] + COVER * (middle[:p] + spread(STARTS, p) - self.point[:p])
+        limits = OUTWARD * np.maximum(OUTWARD * self.limits, OUTWARD * middle + FURTHEST)
+        limits[:, p:] = OUTWARD * FURTHEST_IF_LINEAR
+        runs = self.rollout_within(limits).run(
+            self.kernel_of(law), self.initial_conditions(outputs), HORIZONS[0], self.size
+        )
+        return bool((runs[2] < 0).all())
+
     def baseline(self, law: ControlLaw) -> Trial:
         _, runs, distance = self._runs(law, self.horizon)
         return Trial(runs, (runs.sides < 0) & (distance <= RADIUS * self.size))
@@ -259,7 +312,8 @@ class Regulation(ControlProblem):
 
     def bears_out(self, law: ControlLaw, trial: Trial, open_loop: Trial) -> bool:
         own = self.trial(law)
-        if own.held < trial.held - ENSEMBLE_LOSS:
+        # A member may be wild at the edge of the data, but within it no run may stick or circle.
+        if own.held < trial.held - ENSEMBLE_LOSS or (~own.succeeded & (own.runs.sides < 0)).any():
             return False
         return self.prefers(own, self.baseline(self.no_control), ENSEMBLE_TIE)
 

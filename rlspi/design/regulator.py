@@ -7,12 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from rlspi.design import diagnose
+from rlspi.design.operating_point import convex
 from rlspi.design.regulation import Regulation
 from rlspi.design.search import Search
 from rlspi.policy.laws import ControlLaw, PolynomialLaw
 
 # Other weights on the actions give other gains, which may stabilise more of the region.
 ACTION_WEIGHTS = 0.1, 0.01, 10
+# These ones keep clear of walls in the cost.
+WALL_WEIGHTS = 30, 1000
+# These ones give gains that may hold the plant beyond the data.
+FIRMER_WEIGHTS = 0.3, 0.1
 # A tie of this size goes to the Riccati gain, which is exact for a linear plant.
 TIE = 1e-4
 # Near a terminal boundary, some initial conditions may be beyond saving. The claim then shrinks.
@@ -28,22 +33,25 @@ def design(problem: Regulation, warm_start: ControlLaw | None) -> ControlLaw:
     if isinstance(warm_start, PolynomialLaw) and warm_start.weights.shape == starts[0].shape:
         starts.append(warm_start.weights)
     objectives, losses = map(list, zip(*map(search.objective, starts), strict=True))
-    if min(losses) > 0:
-        for other in filter(None, map(problem.gain_for, ACTION_WEIGHTS)):
-            starts.append(search.linear(other.gain))
-            objectives.append(search.objective(starts[-1])[0])
+    costs = [problem.reweighted(factor) for factor in ACTION_WEIGHTS] if min(losses) > 0 else []
+    if problem.cost.terms.complexity.max() > 2:
+        # The gradient does not see a wall until a run is on it.
+        costs += [convex(problem.overall_cost(), 0), *map(problem.reweighted, WALL_WEIGHTS)]
+    for other in filter(None, map(problem.gain_for, costs)):
+        starts.append(search.linear(other.gain))
+        objectives.append(search.objective(starts[-1])[0])
     objectives[0] -= TIE
     best = starts[int(np.argmin(objectives))]
 
     def laws() -> Iterator[ControlLaw]:
         yield search.law(search.refine(best))
         yield search.law(search.refine_gradually(starts[0]))
-        yield from map(search.law, starts)
+        yield from (search.law(starts[i]) for i in np.argsort(objectives))
 
     tried = []
     for law in laws():
         if problem.trial(law).held >= problem.required:
-            return law
+            return _firm_enough(problem, search, law)
         tried.append(law)
     for cover in COVERS_NEAR_BOUNDARIES if problem.boundaries else ():
         problem.cover = cover
@@ -51,3 +59,14 @@ def design(problem: Regulation, warm_start: ControlLaw | None) -> ControlLaw:
             if problem.trial(law).held >= problem.required:
                 return law
     return max(tried, key=lambda law: problem.trial(law).held)
+
+
+def _firm_enough(problem: Regulation, search: Search, law: ControlLaw) -> ControlLaw:
+    """Where the model sees the best law lose the plant beyond the data, and a firmer one not."""
+    if problem.stays_bounded_beyond_the_data(law):
+        return law
+    for linear in filter(None, map(problem.gain_for, map(problem.reweighted, FIRMER_WEIGHTS))):
+        firmer = search.law(search.linear(linear.gain))
+        if problem.stays_bounded_beyond_the_data(firmer) and problem.trial(firmer).held == 1:
+            return firmer
+    return law

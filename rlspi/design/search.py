@@ -17,6 +17,7 @@ import numpy as np
 from rlspi import _monomials
 from rlspi._ext.adjoint import Adjoint
 from rlspi._ext.poly import Polynomials
+from rlspi._points import spread
 from rlspi._validation import Array
 from rlspi.design.regulation import Regulation
 from rlspi.model.terms import monomials
@@ -28,7 +29,10 @@ CUBIC_BUDGET = 500
 # The initial conditions cover this share of the region. The policy is a polynomial within this
 # share of it, and a straight line beyond, where a polynomial could push the wrong way.
 COVER, INNER = 0.95, 1.1
-# They come in blocks of this many.
+# The data supports states this many times as far out as any sample. Further out, curved terms that
+# move the action by the size of the region cost this share of the objective.
+SUPPORT, RESTRAINT = 1.1, 1.0
+# Initial conditions come in blocks of this many.
 BLOCK = 32
 # Runs end within this share of the region from the equilibrium. They may go this many times
 # further than `verify` lets them, so that those which go too far still show the way back.
@@ -64,13 +68,16 @@ class Search:
     def __init__(self, problem: Regulation) -> None:
         self.problem, self.space = problem, policy_space(problem.p)
         p, m, space = problem.p, problem.m, self.space
-        self.starts = problem.starts(BLOCK * max(2, -(-space.size * min(p, 2) // BLOCK)), COVER)
+        starts = problem.starts(BLOCK * max(2, -(-space.size * min(p, 2) // BLOCK)), COVER)
+        beyond = np.maximum(1, problem.remoteness(starts[:, :p]) / SUPPORT)[:, None]
+        self.starts = starts + (1 / beyond - 1) * (starts - problem.point[: problem.n])
         # The mean square of a state that is spread evenly over its bounds is a third.
         usual = max(np.abs(problem.linear.value.diagonal()[:p]).sum() / 3, problem.typical)
         self.unit, self.radius = LEAST_COST * usual * problem.size**2, RADIUS * problem.size
         self.lower = int((space.degrees < space.degree).sum())
         region = problem.region
         self.inner = region.mean(0) + INNER * (region - region.mean(0)) - problem.point[:p]
+        self._restraint = self._restraint_beyond_the_data()
 
         limits = problem.point + LENIENCE * (problem.limits - problem.point)
         limits[:, : problem.n][problem.terminal_sides] = problem.limits[:, : problem.n][
@@ -90,6 +97,21 @@ class Search:
             *(self.starts, problem.horizon, self.radius, self.unit, DIVERGED),
         )
 
+    def _restraint_beyond_the_data(self) -> Array | None:
+        """The quadratic form, in a policy's weights, of its curved terms where there is no data.
+
+        No run says what they should be there, and they would push either way.
+        """
+        p = self.problem.p
+        low, high = self.inner
+        points = (low + high + spread(STATES_PER_FEATURE * self.space.size, p) * (high - low)) / 2
+        beyond = self.problem.remoteness(points + self.problem.point[:p]) - SUPPORT
+        if beyond.max() <= 0:
+            return None
+        features = monomials(p, self.space.degree).features(points[beyond > 0])[:, 1:]
+        features[:, :p] = 0
+        return RESTRAINT / (len(points) * self.problem.size**2) * (features.T @ features)
+
     def linear(self, gain: Array) -> Array:
         weights = np.zeros((self.problem.m, self.space.size - 1))
         weights[:, : self.problem.p] = -gain
@@ -106,18 +128,23 @@ class Search:
     ) -> tuple[float, Array, Array]:
         full = np.zeros((len(weights), self.space.size))
         full[:, 1:] = weights
-        return self.adjoint(
+        value, gradient, points = self.adjoint(
             weights,
             self.space.gradient(full)[..., : self.lower],
             horizon or self.problem.horizon,
             keep,
         )
+        if self._restraint is not None:
+            pull = weights @ self._restraint
+            value, gradient = value + float(np.vdot(pull, weights)), gradient + 2 * pull
+        return value, gradient, points
 
     def objective(self, weights: Array) -> tuple[float, int]:
         """The objective alone, and how many runs diverge."""
         self.adjoint.set_weights(weights)
         costs = self.rollout.run(self._kernel, self.starts, self.problem.horizon, self.radius)[0]
         mean = np.minimum(np.arcsinh(costs / self.unit), DIVERGED).mean()
+        mean += 0 if self._restraint is None else np.vdot(weights @ self._restraint, weights)
         return float(mean), int(np.isinf(costs).sum())
 
     def refine(self, weights: Array, horizon: int | None = None) -> Array:
@@ -145,6 +172,8 @@ class Search:
         features = monomials(self.problem.p, self.space.degree).features(states)
         features *= np.sqrt(points[:, -1:])
         gram = (features.T @ features)[1:, 1:]
+        if self._restraint is not None:
+            gram += self._restraint / self.problem.linear.curvature.diagonal().mean()
         gram += RIDGE * np.diag(gram.diagonal() + LEAST_RIDGE * gram.trace())
         left, right = np.linalg.inv(2 * self.problem.linear.curvature), np.linalg.inv(gram)
         return lambda gradient: left @ gradient @ right

@@ -47,6 +47,8 @@ MOST_SUSPECTS = 4
 MIXED = 0.7
 # The box of the hidden states is wider than they went by this share, as they move while refining.
 HIDDEN_MARGIN = 0.1
+# A member of the ensemble may add this many times the loss that the normal equations expect of it.
+UNEXPECTED = 2.0
 # The mean slopes of the curved terms are taken over about this many rows.
 SLOPE_ROWS = 256
 # The ensemble resamples about this many pieces of the data, each of at least this many rows.
@@ -223,10 +225,10 @@ class _Linearised:
         solution: Array = np.linalg.solve(gram, (right / size).T).T / size
         return solution
 
-    def moved(self, damping: float) -> Estimate:
+    def moved(self, damping: float, pull: Array | None = None) -> Estimate:
         at, size = self.at, len(self.at.system.terms)
         both = np.hstack([at.system.weights, at.system.gain])
-        both[at.free] += self.solve(damping, self.sums[-1, :-1])
+        both[at.free] += self.solve(damping, self.sums[-1, :-1] if pull is None else pull)
         return at.changed(replace(at.system, weights=both[:, :size], gain=both[:, size:]))
 
 
@@ -341,17 +343,25 @@ def with_corrections(estimate: Estimate) -> Estimate:
     return refine(estimate.changed(system, free))
 
 
-def resampled_errors(estimate: Estimate, count: int) -> Array:
-    """Draws of the error in W, from the pulls of pieces of the data with random weights.
+def resampled(estimate: Estimate, pairs: int, size: float) -> Array:
+    """Other values of W, in opposite pairs, at `size` standard errors.
 
-    Unlike a covariance, they grow with misfit that is not white noise.
+    They follow the pulls of pieces of the data with random weights, so unlike a covariance they
+    grow with misfit that is not white noise.
     """
     linear, data = _Linearised(estimate), estimate.readings.data
     length = max(LEAST_PIECE, len(data) // PIECES)
     piece = np.cumsum(data.positions % length == 0)[estimate.readings.rows] - 1
-    draws = even_draws(np.random.default_rng(0), count, piece[-1] + 1)
+    draws = even_draws(np.random.default_rng(0), pairs, piece[-1] + 1)
     draws = draws[:, piece.repeat(estimate.system.outputs)]
-    pulls = (draws * linear.jacobian[:, -1]) @ linear.jacobian[:, :-1]
-    errors = np.zeros((count, *estimate.free.shape))
-    errors[:, estimate.free] = linear.solve(DAMPING * EASE, pulls)
-    return errors[..., : len(estimate.system.terms)]
+    pulls = size * (draws * linear.jacobian[:, -1]) @ linear.jacobian[:, :-1]
+    members = []
+    for pull in (*pulls, *-pulls):
+        # With a state to spare, the models that fit lie on a curve, which a long step leaves.
+        damping = DAMPING * EASE
+        expected = pull @ linear.solve(damping, pull) + size**2
+        while (member := linear.moved(damping, pull)).loss > estimate.loss + UNEXPECTED * expected:
+            if (damping := damping * STIFFEN) > MOST_DAMPING:
+                break
+        members.append(member.system.weights)
+    return np.array(members)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rlspi import _monomials
 from rlspi._ext.stepwise import select
 from rlspi._validation import Array, Indices
-from rlspi.model.robust import outlier_limit
+from rlspi.model.robust import are_inliers
 from rlspi.model.terms import Terms, monomials, ramps_within
 
 MOST_TERMS = 200
@@ -26,7 +26,7 @@ ROUNDING = 1e-22
 # A fit to stored rows chooses among this many monomials, or among the quadratic ones.
 ROW_BUDGET = 330
 # Outliers hide one another, so they are looked for this many times.
-OUTLIER_PASSES = 3
+OUTLIER_PASSES = 4
 # Keeps the normal equations regular, as a share of their diagonal.
 RIDGE = 1e-13
 
@@ -51,6 +51,14 @@ class Moments:
     @property
     def samples(self) -> float:
         return float(self.gram[0, 0])
+
+    def plus(self, other: Moments) -> Moments:
+        return Moments(
+            self.terms,
+            self.gram + other.gram,
+            self.cross + other.cross,
+            self.squares + other.squares,
+        )
 
     def targets(self, rows: slice) -> Moments:
         return replace(self, cross=self.cross[rows], squares=self.squares[rows])
@@ -152,7 +160,7 @@ def choose_terms(
     )
 
 
-def row_terms(points: Array, top_degree: int, zeros: Array | None) -> Terms:
+def row_terms(points: Array, top_degree: int, zeros: Array | None, fineness: int = 1) -> Terms:
     """The monomials for a fit to these rows, and ramps too if each variable's zero is given."""
     size = points.shape[1]
     fitting = [
@@ -161,16 +169,25 @@ def row_terms(points: Array, top_degree: int, zeros: Array | None) -> Terms:
     plain = monomials(size, max(2, *fitting))
     if zeros is None:
         return plain
-    ramps = ramps_within(np.array([points.min(0), points.max(0)]), zeros)
+    ramps = ramps_within(np.array([points.min(0), points.max(0)]), zeros, fineness)
     return Terms.union(size, (plain, np.arange(size)), (ramps, np.arange(size)))[0]
 
 
 def without_outliers(fit: Regression, points: Array, targets: Array, weights: Array) -> Array:
-    """`weights`, with 0 for the rows that these terms cannot fit."""
-    kept = weights
+    """`weights`, with 0 for the rows that these terms cannot fit.
+
+    A high power could pass through a far spike, so the rows that a straight line fits come first.
+    """
+    line = replace(fit, chosen=fit.chosen & (fit.terms.complexity <= 1))
+    return _inliers(
+        fit, points, targets, weights, _inliers(line, points, targets, weights, weights)
+    )
+
+
+def _inliers(fit: Regression, points: Array, targets: Array, weights: Array, kept: Array) -> Array:
     for _ in range(OUTLIER_PASSES):
         errors = weights[:, None] * (targets - fit.refitted(points, targets, kept)(points))
-        kept, before = weights * (np.abs(errors) <= outlier_limit(errors)).all(1), kept
+        kept, before = weights * are_inliers(errors, weights), kept
         if (kept == before).all():
             break
     return kept

@@ -20,6 +20,10 @@ CLEAR_GAIN = 0.5
 # Errors count relative to the cost, down to this quantile of the costs. A controller lives where
 # the cost is low, and a wall far away must not ripple there.
 LOW_COSTS = 0.25
+# The weights follow the fit, for this many passes.
+PASSES = 2
+# A policy runs along a wall, so it is placed this many times more finely than a kink in a model.
+FINENESS = 2
 # The fit to stored rows needs this many for each quadratic term.
 ROWS_PER_TERM = 10
 
@@ -59,10 +63,26 @@ def _with_ramps(
 ) -> Regression:
     costs = rewards.max() - rewards[:, 0]
     low = np.quantile(costs, LOW_COSTS) or costs.mean()
-    weights, held = weights * low / np.maximum(costs, low), np.arange(len(costs)) % EVERY == 0
-    terms = row_terms(points, options.top_degree, options.zeros)
-    rival = choose_terms(Moments.of(terms, points, rewards, weights * ~held), 2)
-    ours, theirs = (
-        np.square(held * weights * (rewards - fit(points))[:, 0]).sum() for fit in (rival, smooth)
+    held, terms = (
+        np.arange(len(costs)) % EVERY == 0,
+        row_terms(points, options.top_degree, options.zeros, FINENESS),
     )
-    return rival.refitted(points, rewards, weights) if ours < CLEAR_GAIN * theirs else smooth
+
+    def relative(fit: Regression | None) -> Array:
+        """Factors on the errors. To miss a high cost is as bad as to invent one."""
+        fitted = costs if fit is None else rewards.max() - fit(points)[:, 0]
+        return np.asarray(weights * low / np.sqrt(np.maximum(costs, low) * np.maximum(fitted, low)))
+
+    def error(fit: Regression) -> float:
+        return float(np.square(held * relative(fit) * (rewards - fit(points))[:, 0]).sum())
+
+    rivals = []
+    for allowed in (terms.has_ramp | (terms.degrees <= 2), True):
+        rival = None
+        for _ in range(PASSES):
+            moments = Moments.of(terms, points, rewards, relative(rival) * ~held)
+            rival = choose_terms(moments, 2, allowed)
+        rivals.append(rival)
+    best = min(filter(None, rivals), key=error)
+    is_better = error(best) < CLEAR_GAIN * error(smooth)
+    return best.refitted(points, rewards, relative(best)) if is_better else smooth

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlspi._validation import Array
 
@@ -13,6 +14,8 @@ BULK, BULK_SIGMAS = 0.9, 1.645
 OUTLIER_SIGMAS, LEAST_OUTLIER = 6.0, 0.03
 # A quantised sensor may leave most errors at 0, so noise is measured up to this size at least.
 LEAST_NOISE_LIMIT = 0.005
+# A step with less weight than this starts so far outside the bounds that its error hardly shows.
+LEAST_WEIGHT = 0.01
 # Errors below this are rounding.
 NEGLIGIBLE = 1e-7
 
@@ -23,6 +26,11 @@ def outlier_limit(errors: Array, least: float = LEAST_OUTLIER) -> Array:
     bulk = np.partition(np.abs(errors), place, 0)[place]
     limit: Array = np.maximum(OUTLIER_SIGMAS * bulk / BULK_SIGMAS, least)
     return limit
+
+
+def are_inliers(errors: Array, weights: Array) -> NDArray[np.bool_]:
+    """Which rows have no outlier among their weighted errors, and do not start from one."""
+    return np.asarray((np.abs(errors) <= outlier_limit(errors)).all(1) & (weights > LEAST_WEIGHT))
 
 
 def capped_squares(errors: Array, least: float = LEAST_OUTLIER) -> Array:

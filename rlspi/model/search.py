@@ -12,12 +12,13 @@ The winner is fitted again on all the rows.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from math import log
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlspi._ext.doubling import radius
 from rlspi._validation import Array, Indices
@@ -29,15 +30,15 @@ from rlspi.model.refine import (
     Readings,
     add_terms,
     refine,
-    resampled_errors,
+    resampled,
     whitened,
     with_corrections,
     without_corrections,
 )
 from rlspi.model.regression import Moments, Regression, choose_terms, row_terms, without_outliers
-from rlspi.model.robust import NEGLIGIBLE, outlier_limit
+from rlspi.model.robust import NEGLIGIBLE, are_inliers
 from rlspi.model.system import System, mean_slopes
-from rlspi.model.terms import monomials
+from rlspi.model.terms import Terms, monomials
 from rlspi.model.validation import HeldOut, Score, Validation, strays
 
 # A regression that leaves less than this share of each change in state needs no rival, and one
@@ -68,10 +69,16 @@ LEAST_MEMORY, STRONG_MEMORY = 0.03, 0.2
 # Free runs are fitted with up to this many hidden states, if their errors are over this many times
 # those of one step. Such a fit is the less efficient, so it must lower the score by this much more.
 FREE_RUN_HIDDEN, DRIFT, FREE_RUN_GAIN = 2, 2.0, 0.2
+# It must also leave under this share of the outputs' variance.
+FREE_RUN_SHARE = 0.1
+# The data of a free run must last this many of its slowest time constants.
+TIME_CONSTANTS = 4
 # Curved terms are added in up to this many rounds, and for this many that gain nothing.
 ROUNDS, ROUND_PATIENCE = 4, 2
 # The ensemble has this many pairs of models, at this many standard errors.
 PAIRS, STANDARD_ERRORS = 3, 1.75
+# That of a curved regression also has this many that chose their own terms.
+RIVALS = 4
 # The curved terms that the search for dead times allows for.
 MOST_CURVED = 24
 
@@ -128,17 +135,24 @@ def _as_system(fit: Regression, reach: Array) -> System:
 
 
 def _from_regression(
-    fit: Regression, reach: Array, validation: Validation | None, spikes: Indices | None = None
+    fit: Regression, reach: Array, validation: Validation | None, rivals: Sequence[Regression] = ()
 ) -> Identified:
+    """`rivals` chose their terms on parts of the rows, so they show misfit as well as noise."""
     errors = fit.errors(PAIRS) if fit.unexplained > EXACT else np.zeros((0, *fit.weights.shape))
-    return Identified(
-        *(_as_system(fit, reach), validation, _ensemble(fit.weights, errors)),
-        *(np.zeros((0, 1 + len(fit.weights))), np.zeros(0, np.intp) if spikes is None else spikes),
-    )
-
-
-def _ensemble(weights: Array, errors: Array) -> Array:
-    return weights + STANDARD_ERRORS * np.concatenate([errors, -errors])
+    system = _as_system(fit, reach)
+    ensemble = fit.weights + STANDARD_ERRORS * np.concatenate([errors, -errors])
+    if rivals:
+        same, own = np.arange(fit.terms.variables), 1 + len(ensemble)
+        terms, places = Terms.union(len(same), *((each.terms, same) for each in (fit, *rivals)))
+        weights = np.zeros((own + len(rivals), len(fit.weights), len(terms)))
+        weights[:own, :, places[0]] = [fit.weights, *ensemble]
+        for member, rival, place in zip(weights[own:], rivals, places[1:], strict=True):
+            member[:, place] = rival.weights
+        moves = STANDARD_ERRORS * (weights[own:] - weights[0])
+        ensemble = np.concatenate([weights[1:own], weights[0] + moves, weights[0] - moves])
+        system = replace(system, terms=terms, weights=weights[0])
+    hidden, spikes = np.zeros((0, 1 + len(fit.weights))), np.zeros(0, np.intp)
+    return Identified(system, validation, ensemble, hidden, spikes)
 
 
 def _horizon(system: System) -> int:
@@ -228,14 +242,19 @@ class _Search:
             (terms.degrees <= 1) & smooth,
             (terms.degrees <= 3) & smooth,
             smooth,
+            (terms.degrees <= 1) | ~smooth,
             ~smooth | smooth,
         ):
             fit = choose_terms(moments, 1, allowed)
             score, validation = self._score_regression(fit, self._spikes())
-            yield _Candidate(score, partial(self._finish_regression, fit, validation)), fit
+            yield (
+                _Candidate(
+                    score, partial(self._finish_regression, fit, validation, terms, allowed)
+                ),
+                fit,
+            )
         if self.summed is not None and not has_more:
-            every = monomials(self.p + self.m, self.options.top_degree)
-            yield self._summed(choose_terms(Moments.of(every, points, changes, weights), 1))
+            yield self._summed(choose_terms(Moments.of(self._every, points, changes, weights), 1))
 
     def _summed(self, stand_in: Regression | None) -> tuple[_Candidate, Regression]:
         """The regression on the sums. Its terms were chosen on the held-out rows too, so a stand-in
@@ -243,7 +262,35 @@ class _Search:
         assert self.summed is not None
         fit, reach = self.summed
         score, validation = self._score_regression(stand_in or fit, np.zeros(0, np.intp))
-        return _Candidate(score, partial(_from_regression, fit, reach, validation)), fit
+
+        def finish() -> Identified:
+            rivals = self._rivals(fit, self._every, True) if stand_in else ()
+            return _from_regression(fit, reach, validation, rivals)
+
+        return _Candidate(score, finish), fit
+
+    @property
+    def _every(self) -> Terms:
+        return monomials(self.p + self.m, self.options.top_degree)
+
+    def _rivals(
+        self, fit: Regression, terms: Terms, allowed: NDArray[np.bool_] | bool
+    ) -> list[Regression]:
+        """What a curved fit would be with each part of the rows left out."""
+        if fit.terms.complexity.max() == 1:
+            return []
+        points, changes, weights = _transitions(self.data)
+        part = np.arange(len(points)) * RIVALS // len(points)
+        each = [
+            Moments.of(
+                terms, points[part == k], changes[part == k], (weights * self.inliers)[part == k]
+            )
+            for k in range(RIVALS)
+        ]
+        return [
+            choose_terms(reduce(Moments.plus, each[:k] + each[k + 1 :]), 1, allowed)
+            for k in range(RIVALS)
+        ]
 
     def _score_regression(self, fit: Regression, spikes: Indices) -> tuple[Score, Validation]:
         (points, changes, _), outputs = _transitions(self.data), self.data.outputs
@@ -252,22 +299,33 @@ class _Search:
         runs = self.split.free_runs(_as_system(fit, self.reach), outputs, used)
         return self.split.score(errors, runs), self.split.report(runs, used)
 
-    def _finish_regression(self, fit: Regression, validation: Validation) -> Identified:
+    def _finish_regression(
+        self, fit: Regression, validation: Validation, terms: Terms, allowed: NDArray[np.bool_]
+    ) -> Identified:
         points, changes, weights = _transitions(self.everything)
         errors = weights[:, None] * (changes - fit(points))
-        weights = weights * (np.abs(errors) <= outlier_limit(errors)).all(1)
+        weights = weights * are_inliers(errors, weights)
         fit = choose_terms(Moments.of(fit.terms, points, changes, weights), 1)
         reach = np.array([points[weights > 0].min(0), points[weights > 0].max(0)])
         dropped = self.everything.steps[self.everything.origins()[weights == 0] + 1]
         # A spike spoils the step to it and the step from it, and counts once.
-        return _from_regression(fit, reach, validation, dropped[~np.isin(dropped - 1, dropped)])
+        spikes = dropped[~np.isin(dropped - 1, dropped)]
+        return replace(
+            _from_regression(fit, reach, validation, self._rivals(fit, terms, allowed)),
+            spikes=spikes,
+        )
 
     def _score(self, estimate: Estimate) -> Score:
         if estimate.is_corrected:
             runs = self.split.free_runs(estimate.system, estimate.states, estimate.used)
             return self.split.score(estimate.errors, runs)
         score = self.split.score(estimate.errors)
-        return replace(score, value=np.inf) if strays(estimate.system, self.data) else score
+        return score if self._runs_soundly(estimate.system) else replace(score, value=np.inf)
+
+    def _runs_soundly(self, system: System) -> bool:
+        """A mode that outlasts the data is no part of the plant's answer, but a drift."""
+        longest = self.data.positions.max()
+        return radius(system.a) < 1 - TIME_CONSTANTS / longest and not strays(system, self.data)
 
     def _grown(self, estimate: Estimate, caution: float) -> tuple[Score, Estimate]:
         """With as many rounds of curved terms as pay."""
@@ -332,7 +390,8 @@ class _Search:
         if (free.noise < DRIFT**2 * corrected.noise).all():
             return None
         score, best = self._score(free), None
-        score = replace(score, value=score.value - FREE_RUN_GAIN)
+        useful = np.log(FREE_RUN_SHARE * self.cleaned.outputs.var(0)).mean()
+        score = replace(score, value=min(score.value - FREE_RUN_GAIN, useful))
         linear = map(self._linear_model, range(self.p, self.p + FREE_RUN_HIDDEN + 1))
         for start in dict.fromkeys([*filter(None, linear), corrected]):
             if radius(start.system.a) < 1:
@@ -357,9 +416,9 @@ class _Search:
         data = self.everything.thinned(rows) if rows > SEARCH_ROWS else self.data
         guesses = self.cleaned.outputs if data is self.data else data.outputs
         final = refine(trained.reweighed(Readings.of(data, system.delays, guesses, self.reach)))
-        if is_free_run and strays(final.system, self.data):
+        if is_free_run and not self._runs_soundly(final.system):
             final = trained
-        ensemble = _ensemble(final.system.weights, resampled_errors(final, PAIRS))
+        ensemble = resampled(final, PAIRS, STANDARD_ERRORS)
         final = with_corrections(final) if is_free_run else final
         rows, states = final.readings.rows, final.states[final.readings.rows]
         hidden = np.linalg.lstsq(

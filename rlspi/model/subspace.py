@@ -21,10 +21,10 @@ MOST_LAGS, MOST_COLUMNS = 40, 200
 # The history is shortened until this share of the rows has it, and each column has this many rows.
 LEAST_SHARE, ROWS_PER_COLUMN = 0.25, 5
 # An input has arrived when its lag gains this much in twice the log-likelihood, and also this
-# share of the most that any lag gains.
-DECISIVE, ARRIVAL = 25.0, 0.03
+# share of the most that any lag gains. The lags just before that one need only gain this much.
+DECISIVE, ARRIVAL, SUGGESTIVE = 25.0, 0.03, 3.0
 # A controller answers a reading within this many steps, and then explains this share of its moves.
-REACTION, LEAST_REACTION = 3, 0.05
+REACTION, LEAST_REACTION = 3, 0.01
 RIDGE = 1e-10
 # Hidden states get this standard deviation, which is usual for a measured one.
 HIDDEN_SIZE = 0.3
@@ -79,6 +79,9 @@ def dead_times(data: Segments, lags: int, curved: Array) -> Indices:
         order = np.r_[np.setdiff1d(np.arange(size), own), own]
         gains = (len(rows) - size) * _gains(gram, order, p)[: -lags - 1 : -1]
         delays[j] = np.argmax(gains > max(DECISIVE + p, ARRIVAL * gains.max()))
+        # In heavy noise the first lag may tell little, and too long a dead time cannot be mended.
+        while delays[j] and gains[delays[j] - 1] > max(SUGGESTIVE + p, ARRIVAL * gains.max()):
+            delays[j] -= 1
     return delays
 
 

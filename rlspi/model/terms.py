@@ -24,7 +24,7 @@ OPEN = 1e9
 # A ramp must explain as much as a monomial this many degrees higher.
 RAMP_HANDICAP = 2
 # Knots are this many half-widths apart, or a multiple of that if they would be too many.
-KNOT_SPACING, MOST_KNOTS = 0.1, 80
+KNOT_SPACING, MOST_KNOTS = 0.05, 80
 # A step at a variable's own zero, as of friction, rises over twice this many half-widths.
 FRICTION_WIDTH = 0.02
 
@@ -156,9 +156,11 @@ def monomials(variables: int, degree: int) -> Terms:
     return Terms(_monomials.graded(variables, range(degree + 1)))
 
 
-def ramps_within(box: Array, zeros: Array) -> Terms:
-    """Hinges, their squares and steps on a grid over the box, and a step at each of `zeros`."""
-    spacing = KNOT_SPACING * np.ceil(np.sum(box[1] - box[0]) / KNOT_SPACING / MOST_KNOTS + 1e-9)
+def ramps_within(box: Array, zeros: Array, fineness: int = 1) -> Terms:
+    """Hinges, their squares and steps over the box; friction and dead zones at `zeros`."""
+    spacing = KNOT_SPACING * np.ceil(
+        np.sum(box[1] - box[0]) / KNOT_SPACING / (fineness * MOST_KNOTS)
+    )
     hinges, steps = [], []
     for i, (low, high) in enumerate(box.T):
         for knot in spacing * np.arange(np.floor(low / spacing) + 1, np.ceil(high / spacing)):
@@ -166,6 +168,8 @@ def ramps_within(box: Array, zeros: Array) -> Terms:
             steps.append((i, knot - spacing / 2, knot + spacing / 2))
         if low < zeros[i] < high:
             steps.append((i, zeros[i] - FRICTION_WIDTH, zeros[i] + FRICTION_WIDTH))
+            widths = np.arange(spacing, min(zeros[i] - low, high - zeros[i]), spacing)
+            steps += [(i, zeros[i] - width, zeros[i] + width) for width in widths]
     ramps, size = np.reshape(hinges + steps, (-1, 3)) * 1.0, box.shape[1]
     single = np.eye(size + 2 * len(ramps), dtype=np.intp)[size::2]
     return Terms(np.concatenate([single, 2 * single[: len(hinges)]]), ramps)

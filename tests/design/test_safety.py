@@ -172,11 +172,17 @@ def rippled(load):
 
 
 @pytest.mark.parametrize(
-    ("problem", "rows"), [(rippled(0), 2000), (smooth_problem(51), 600)], ids=["cogging", "waves"]
+    ("problem", "rows"), [(rippled(0), 2000), (smooth_problem(51), 2000)], ids=["cogging", "waves"]
 )
 def test_a_true_equilibrium_is_not_contradicted_by_the_error_of_the_fit(problem, rows):
     policies = passing(problem, 3, rows)
     assert (len(policies), unstable(problem, policies)) == (3, [])
+
+
+def test_a_policy_that_counts_on_the_misfit_of_a_rough_model_does_not_pass():
+    # Each fit to so few rows smooths away a place where the plant sticks.
+    problem = smooth_problem(51)
+    assert unstable(problem, passing(problem, 2, 600)) == []
 
 
 def test_a_false_equilibrium_is_contradicted_in_spite_of_the_error_of_the_fit():
