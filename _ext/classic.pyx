@@ -1,18 +1,16 @@
 """Algorithm 1 of Zhu & Zhao: equation 7 on every sample, and equation 9 on schedule.
 
 The policy is fixed between improvements, so the regressors of equation 6,
-s = phi(x, u) - discount * phi(x', h(x')), are formed a block at a time. They go to `information`
-if there is one, and otherwise to `rls`, which holds theta either way.
+s = phi(x, u) - discount * phi(x', h(x')), are formed a block at a time.
 """
 
 from libc.math cimport fabs
 
 from rlspi._ext.arrays cimport copy, is_sound, new_vector
-from rlspi._ext.information cimport Information
 from rlspi._ext.law cimport PolynomialKernel
 from rlspi._ext.learner cimport GREEDY, Learner, uniform
 from rlspi._ext.poly cimport Polynomials
-from rlspi._ext.rls cimport Recursion
+from rlspi._ext.rls cimport RankOne
 from rlspi._ext.simd cimport LANES, clip
 from rlspi._ext.sweep cimport Sweep
 from rlspi.capi cimport DUE
@@ -32,69 +30,68 @@ FINDINGS = ("untried", "sound", "positive", "convex", "overflow", "saturated", "
 
 
 cdef struct Progress:
-    double probability, finding, strikes, runaways, explored
+    double finding, strikes, runaways, explored
 
 
-cdef class ClassicLearner(Learner):
+cdef class EpsilonLearner(Learner):
+    """Line 3: uniform noise, with a probability that decays."""
+
+    def set_noise(self, double probability, double decay):
+        self.probability, self.decay = self.arena.floats([probability], "probability"), decay
+
+    cdef void explore(self, double *u) noexcept nogil:
+        cdef int j
+        if uniform(self.noise) < self.probability[0]:
+            for j in range(self.actions):
+                u[j] += self.exploration[j] * (2 * uniform(self.noise) - 1)
+        if self.probability[0] > 1e-18:
+            self.probability[0] *= self.decay
+
+
+cdef class ClassicLearner(EpsilonLearner):
     cdef Polynomials phi
     cdef PolynomialKernel policy
-    cdef Recursion rls
-    cdef Information information
+    cdef RankOne rls
     cdef Sweep sweep
     cdef Progress *progress
-    cdef double discount, decay, rate
+    cdef double discount, rate
     cdef int sweeps
     cdef bint resets_covariance
     cdef double *work
     cdef double *previous
 
     def configure(
-        self, Polynomials phi, Recursion rls, Sweep sweep, double discount, double probability,
-        double decay, double rate, int sweeps, bint resets_covariance,
+        self, Polynomials phi, RankOne rls, Sweep sweep, double discount, double rate,
+        int sweeps, bint resets_covariance,
     ):
         """`rate` is alpha; 0 asks for the largest that the curvature of Q allows."""
         self.phi, self.rls, self.sweep = phi, rls, sweep
         self.policy = <PolynomialKernel?>self.law
-        self.discount, self.decay, self.rate = discount, decay, rate
+        self.discount, self.rate = discount, rate
         self.sweeps, self.resets_covariance = sweeps, resets_covariance
-        if resets_covariance and rls.forgetting == 1:
-            self.information = Information(rls.size, rls.factors.cap)
-        self.progress = <Progress *>self.arena.floats([probability, UNTRIED, 0, 0, 0], "progress")
+        self.progress = <Progress *>self.arena.floats([UNTRIED, 0, 0, 0], "progress")
         self.previous = self.arena.zeros(self.policy.polynomials.terms)
         scratch = max(phi.scratch_size, self.policy.polynomials.scratch_size)
-        self.work = self.arena.zeros((phi.inputs + phi.outputs + 1 + 2 * scratch) * LANES)
+        self.work = self.arena.zeros((phi.inputs + phi.outputs + 2 * scratch) * LANES)
 
     def buffers(self):
         omega = self.policy.polynomials.coefficients
-        sums = {} if self.information is None else self.information.arena.saved
-        return {**self.arena.saved, **self.rls.arena.saved, **sums, "omega": omega}
-
-    cdef void explore(self, double *u) noexcept nogil:
-        """Line 3: uniform noise, with a probability that decays."""
-        cdef int j
-        if uniform(self.noise) < self.progress.probability:
-            for j in range(self.actions):
-                u[j] += self.exploration[j] * (2 * uniform(self.noise) - 1)
-        if self.progress.probability > 1e-18:
-            self.progress.probability *= self.decay
+        return {**self.arena.saved, **self.rls.arena.saved, "omega": omega}
 
     cdef bint admit(self, double *sample, int choice) noexcept nogil:
         self.progress.explored += choice != GREEDY
         return Learner.admit(self, sample, choice)
 
     cdef void flush(self) noexcept nogil:
-        self.evaluate()
-        self.pending = 0
-
-    cdef void evaluate(self) noexcept nogil:
         """Line 5, for the samples that wait."""
         cdef Py_ssize_t n = self.states, m = self.actions, size = self.phi.outputs, i, lane, row
         cdef const double *rewards = self.block + (2 * n + m) * LANES
         cdef double *after = self.work
         cdef double *u = after + n * LANES
         cdef double *s = u + m * LANES
-        cdef double *then = s + (size + 1) * LANES
+        cdef double *then = s + size * LANES
         cdef double *table = then + self.phi.scratch_size * LANES
+        cdef double *sample
         cdef double keep[LANES]
         if self.pending == 0:
             return
@@ -111,15 +108,13 @@ cdef class ClassicLearner(Learner):
             row = self.phi.plan.index[i] * LANES
             for lane in range(LANES):
                 s[i * LANES + lane] = table[row + lane] - keep[lane] * then[row + lane]
-        copy(s + size * LANES, rewards, LANES)
-        if self.information is not None:
-            self.information.add(s, self.pending)
-            return
         for lane in range(self.pending):
+            sample = self.rls.sample(lane)
             for i in range(size):
-                self.rls.sample(lane)[i] = s[i * LANES + lane]
-            self.rls.sample(lane)[size] = -rewards[lane]
+                sample[i] = s[i * LANES + lane]
+            sample[size] = -rewards[lane]
         self.rls.absorb(self.pending)
+        self.pending = 0
 
     cdef int on_schedule(self) noexcept nogil:
         self.due = self.steps + self.period
@@ -135,9 +130,6 @@ cdef class ClassicLearner(Learner):
         cdef int size = self.policy.polynomials.terms, finding = SOUND, _
         cdef double rate = self.rate
         self.flush()
-        if self.information is not None:
-            self.information.solve(self.rls.weights_)
-            self.information.reset()
         copy(self.previous, omega, size)
         self.sweep.collapse(self.rls.weights_)
         if rate == 0:
@@ -164,7 +156,7 @@ cdef class ClassicLearner(Learner):
         self.progress.finding, self.progress.runaways = finding, self.runaways
         self.progress.explored = 0
         self.progress.strikes = 0 if finding == SOUND else self.progress.strikes + 1
-        if self.resets_covariance and self.information is None:
+        if self.resets_covariance:
             self.rls.reset_covariance()
         return finding == OVERFLOW or self.progress.strikes >= PATIENCE
 
@@ -183,14 +175,6 @@ cdef class ClassicLearner(Learner):
 
     def theta(self):
         """theta after every sample so far. Asking for it changes no later result."""
-        cdef double[::1] theta
         with self.lock:
-            if self.information is None:
-                self.flush()
-                return self.rls.weights
-            theta, sums = self.rls.weights, self.information.arena.saved["information"]
-            before = sums.copy()
-            self.evaluate()
-            self.information.solve(&theta[0])
-            sums[:] = before
-        return np.asarray(theta)
+            self.flush()
+            return new_vector(self.rls.weights_, self.rls.size)

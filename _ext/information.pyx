@@ -1,30 +1,32 @@
-"""Equation 7 in information form, for when P is reset before anyone reads it.
-
-Each sample adds s s' to the inverse of P, which takes a third of the arithmetic of updating P.
-From P = a I and weights theta, the recursion ends at the solution of
-
-    (I / a + sum of s s') result = theta / a + sum of s z.
-"""
-
-from libc.string cimport memset
+"""Ridge regression on polynomial features, by the normal equations."""
 
 from rlspi._ext.arrays cimport Arena
 from rlspi._ext.poly cimport Polynomials
-from rlspi._ext.simd cimport LANES, vector
+from rlspi._ext.simd cimport LANES, Plan, vector
 
 import numpy as np
 
 
-cdef class Information:
-    def __init__(self, int size, double covariance, double share=1e-13):
+cdef class NormalEquations:
+    cdef int size, chunks
+    cdef double ridge, share
+    cdef Arena arena
+    cdef Plan pairs, column
+    cdef double *sums
+    cdef double *factor
+    cdef double *row
+    cdef double *links
+    cdef double *pivots
+
+    def __init__(self, int size, double ridge, double share):
         """The ridge also has this share of each sum of squares, to outweigh their rounding."""
         self.share = share
-        self.size, self.chunks, self.ridge = size, size // LANES + 1, 1 / covariance
+        self.size, self.chunks, self.ridge = size, size // LANES + 1, ridge
         self.arena = Arena()
         rows, columns = np.triu_indices(size, 0, size + 1)
         self.pairs.outputs, self.pairs.index = size, self.arena.ints(columns)
         self.pairs.start = self.arena.ints(np.searchsorted(rows, np.arange(size + 1)))
-        self.sums = self.arena.zeros(len(rows), "information")
+        self.sums = self.arena.zeros(len(rows))
         self.column.outputs, self.column.start = 1, self.arena.ints([0, 0])
         self.column.index = self.pairs.index
         self.factor = self.arena.zeros(<Py_ssize_t>self.chunks * size * LANES)
@@ -39,11 +41,8 @@ cdef class Information:
             weights[lane] = lane < count
         vector.dots(&self.pairs, rows, rows, weights, self.sums)
 
-    cdef void reset(self) noexcept nogil:
-        memset(self.sums, 0, self.pairs.start[self.size] * sizeof(double))
-
     cdef void solve(self, double *theta) noexcept nogil:
-        """Move theta from the start of the recursion to its end, by elimination.
+        """Write the weights to theta, by elimination.
 
         The rows of the eliminated system are stored as `chunks` blocks side by side.
         """
@@ -68,7 +67,6 @@ cdef class Information:
                     row[k] = 0
             ridge = self.ridge + self.share * given[j]
             self.pivots[j] = 1 / (entry(self, j, j)[0] + ridge)
-            entry(self, j, size)[0] += ridge * theta[j]
         for j in range(size):
             self.row[j] = entry(self, j, size)[0]
         for j in range(size - 1, -1, -1):
@@ -81,7 +79,7 @@ cdef class Information:
 def regress(Polynomials features, const double[:, :] points, const double[:] targets, share):
     """Ridge regression on one thread: between short calls, those of BLAS would only spin."""
     cdef Py_ssize_t n = features.inputs, size = features.outputs, first = 0, lanes, i, lane
-    cdef Information sums = Information(size, 1e12 / share, share)
+    cdef NormalEquations sums = NormalEquations(size, 1e-12 * share, share)
     cdef double *z = sums.arena.zeros((n + size + 1 + features.scratch_size) * LANES)
     cdef double *rows = z + n * LANES
     cdef double[::1] weights = np.zeros(size)
@@ -99,5 +97,5 @@ def regress(Polynomials features, const double[:, :] points, const double[:] tar
     return np.asarray(weights)
 
 
-cdef inline double *entry(Information self, size_t row, size_t column) noexcept nogil:
+cdef inline double *entry(NormalEquations self, size_t row, size_t column) noexcept nogil:
     return self.factor + (column // LANES * self.size + row) * LANES + column % LANES

@@ -10,7 +10,7 @@ Whoever calls the C methods holds `lock`, or holds the GIL while no one else run
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport fabs
-from libc.stdint cimport INT64_MAX
+from libc.stdint cimport INT64_MAX, int64_t
 
 from rlspi._ext.arrays cimport (
     Arena, is_within, new_vector, read_finite, read_number,
@@ -160,6 +160,10 @@ cdef class Learner:
             self.acted &= fabs(u[j] - self.greedy[j]) <= SAME * (self.law.high[j] - self.law.low[j])
             self.greedy[j] = u[j]
         return 0
+
+    cdef bint ends_trial(self, int64_t age, bint is_time, bint is_over) noexcept nogil:
+        """In `learn`, after each step: `is_time` by the usual limit, `is_over` by the plant."""
+        return is_time or is_over
 
     cdef void explore(self, double *u) noexcept nogil:
         pass

@@ -88,7 +88,7 @@ cdef class Loop:
         cdef int n = self.learner.states, status, i
         cdef double *x = self.learner.state
         cdef double reward
-        cdef bint terminated, over
+        cdef bint terminated, late, over
         for _ in range(steps):
             if self.learner.age < 0:
                 self.start(x)
@@ -99,12 +99,12 @@ cdef class Loop:
             self.advance(x, &reward)
             terminated = self.terminal is not None and self.has_ended()
             status = self.learner.observe(x, self.u, reward, self.x_next, terminated)
-            over = age >= self.trial_length and not (self.mixed and self.learner.steps & 256)
-            over = over or terminated or status & RUNAWAY
+            late = age >= self.trial_length and not (self.mixed and self.learner.steps & 256)
+            over = terminated or status & RUNAWAY
             if self.truncated is not None:
                 with gil:
                     over = over or self.truncated()
-            if not over:
+            if not self.learner.ends_trial(age, late, over):
                 for i in range(n):
                     x[i] = self.x_next[i]
                 self.learner.age = age

@@ -1,4 +1,4 @@
-"""Recursive least squares: equation 7 of Zhu & Zhao, on the factors of P = U D U'.
+"""Recursive least squares: equation 7 of Zhu & Zhao, on P itself or on its factors U D U'.
 
 With regressor s, target z and forgetting factor lambda, one step is
 
@@ -6,7 +6,7 @@ With regressor s, target z and forgetting factor lambda, one step is
 
 U is unit upper triangular and D is diagonal. Bierman's recurrence keeps D positive, so P stays
 definite whatever the rounding. theta is stored as one more column of U, whose entry in D is 0 and
-whose entry in s is -z: the same recurrence then updates it.
+whose entry in s is -z: the same recurrence then updates it. Each further target is one more column.
 """
 
 cimport numpy as cnp
@@ -64,10 +64,55 @@ cdef substitute(const double[:, :] lower, double[::1] right):
     return np.asarray(right)
 
 
-cdef class Recursion:
-    def __init__(self, int size, double covariance, double forgetting):
+cdef class RankOne:
+    """What a learner needs of either form."""
+
+    cdef double *sample(self, int row) noexcept nogil:
+        """Where to write s and then -z, for each of up to LANES rows."""
+        return self.samples + row * self.stride
+
+    cdef void absorb(self, int count) noexcept nogil:
+        pass
+
+    cdef void reset_covariance(self) noexcept nogil:
+        pass
+
+
+cdef class Covariance(RankOne):
+    """As printed, with no forgetting. It is the faster form, but loses twice as many digits."""
+
+    def __init__(self, int size, double covariance):
+        self.size, self.stride, self.arena = size, (size + 8) // 8 * 8 | 8, Arena()
+        self.initial, self.samples = covariance, self.arena.zeros(LANES * self.stride)
+        self.triangle.size, self.triangle.stride = size, self.stride
+        self.triangle.lower = self.arena.zeros(<Py_ssize_t>size * self.stride, "lower")
+        self.triangle.weights = self.weights_ = self.arena.zeros(self.stride, "theta")
+        self.triangle.work = self.arena.zeros(3 * self.stride)
+        self.reset_covariance()
+
+    cdef void reset_covariance(self) noexcept nogil:
+        cdef Py_ssize_t j
+        memset(self.triangle.lower, 0, sizeof(double) * self.size * self.stride)
+        for j in range(self.size):
+            self.triangle.lower[j * self.stride + j] = self.initial
+
+    cdef void absorb(self, int count) noexcept nogil:
+        vector.downdate(&self.triangle, self.samples, count)
+
+    @property
+    def covariance(self):
+        lower = self.arena.saved["lower"].reshape(self.size, -1)[:, :self.size]
+        return np.tril(lower) + np.tril(lower, -1).T
+
+    def mirror(self):
+        """Fill in above the diagonal. How much of that a run keeps depends on the vector width."""
+        self.arena.saved["lower"].reshape(self.size, -1)[:, :self.size] = self.covariance
+
+
+cdef class Recursion(RankOne):
+    def __init__(self, int size, double covariance, double forgetting, int targets=1):
         # Columns go in pairs, and along a row the widest primitives take 8 doubles at a time.
-        cdef int columns = (size + 2) // 2 * 2, padded = (columns + 7) // 8 * 8
+        cdef int columns = (size + targets + 1) // 2 * 2, padded = (columns + 7) // 8 * 8, j
         # An odd number of cache lines keeps the columns of a panel in different cache sets.
         cdef int stride = padded | 8
         self.size, self.forgetting, self.arena = size, forgetting, Arena()
@@ -77,13 +122,15 @@ cdef class Recursion:
         self.factors.diagonal = self.arena.zeros(padded, "diagonal")
         # Its padding stays zero, and is no part of a checkpoint.
         self.arena.saved["diagonal"] = self.arena.saved["diagonal"][:columns]
-        self.factors.samples = self.arena.zeros(LANES * stride)
+        self.stride = stride
+        self.factors.samples = self.samples = self.arena.zeros(LANES * stride)
         self.factors.gains = self.arena.zeros(LANES * stride)
         self.factors.alpha = self.arena.zeros(LANES)
         self.factors.work = self.arena.floats(np.ones(4 * stride + 1))
         self.activity = self.arena.floats([1.0], "activity")
         self.weights_ = self.factors.upper + <Py_ssize_t>size * stride
-        self.weights_[size] = 1
+        for j in range(size, size + targets):
+            self.factors.upper[<Py_ssize_t>j * stride + j] = 1
         self.reset_covariance()
 
     cdef void reset_covariance(self) noexcept nogil:
@@ -92,10 +139,6 @@ cdef class Recursion:
             memset(self.factors.upper + j * self.factors.stride, 0, j * sizeof(double))
             self.factors.upper[j * self.factors.stride + j] = 1
             self.factors.diagonal[j] = self.factors.cap
-
-    cdef double *sample(self, int row) noexcept nogil:
-        """Where to write s and then -z, for each of up to LANES rows."""
-        return self.factors.samples + row * self.factors.stride
 
     cdef void absorb(self, int count) noexcept nogil:
         if self.forgetting == 1:

@@ -5,6 +5,7 @@
  * in compressed rows: row r has the entries start[r] <= k < start[r + 1]. */
 #ifndef SIMD_TYPES
 #define SIMD_TYPES
+#include <math.h>
 #include <stddef.h>
 #define LANES 32
 
@@ -19,11 +20,17 @@ typedef struct {
 } Factors;
 
 typedef struct {
+    int size, stride;
+    double *lower, *weights, *work;
+} Triangle;
+
+typedef struct {
     void (*one)(const Plan *, double *, const double *, double *);
     void (*products)(const Plan *, double *);
     void (*combine)(const Plan *, const double *, const double *, double *, ptrdiff_t);
     void (*dots)(const Plan *, const double *, const double *, const double *, double *);
     void (*bierman)(const Factors *, int, double);
+    void (*downdate)(const Triangle *, const double *, int);
 } Primitives;
 #endif
 
@@ -62,7 +69,7 @@ typedef struct {
 /* Point `to` at the widest primitives that run here, up to `most` doubles. Return that width. */
 #define USE(w)                                                                    \
     return to->one = one_##w, to->products = products_##w, to->combine = combine_##w, \
-           to->dots = dots_##w, to->bierman = bierman_##w, w
+           to->dots = dots_##w, to->bierman = bierman_##w, to->downdate = downdate_##w, w
 static int choose_primitives(Primitives *to, int most) {
 #ifdef NEEDS
     if (most >= 8 && HAS("avx512f")) USE(8);
@@ -221,6 +228,74 @@ TARGET static void NAME(bierman)(const Factors *p, int count, double forgetting)
             else
                 NAME(panels)(p, from, to, gain, 0, 1, 0, 0);
         }
+    }
+}
+
+/* One pass over `count` rows of P from row j: take away h h', and form P s for the next sample.
+ * Left of the diagonal vector, each entry also stands for its mirror image. */
+INLINE void NAME(band)(const Triangle *p, ptrdiff_t j, int count, const double *s, int update,
+                       int project) {
+    const ptrdiff_t stride = p->stride / WIDTH, last = j / WIDTH;
+    const double *h = p->work;
+    double *across = p->work + 2 * p->stride, hs[4], ss[4];
+    V *rows = (V *)p->lower + j * stride, *down = (V *)p->work + stride, sum[4] = {0}, column = {0};
+    for (int c = 0; c < count; c++) hs[c] = h[j + c], ss[c] = project ? s[j + c] : 0;
+    for (ptrdiff_t i = 0; i < last; i++) {
+        V hi = ((const V *)h)[i], si = project ? ((const V *)s)[i] : (V){0}, mirror = down[i];
+        for (int c = 0; c < count; c++) {
+            V now = rows[c * stride + i];
+            if (update) rows[c * stride + i] = now -= hs[c] * hi;
+            if (project) sum[c] += now * si, mirror += now * ss[c];
+        }
+        if (project) down[i] = mirror;
+    }
+    for (int c = 0; c < count; c++) {
+        V now = rows[c * stride + last];
+        if (update) rows[c * stride + last] = now -= hs[c] * ((const V *)h)[last];
+        column += now * ss[c];
+    }
+    if (!project) return;
+    if (j % WIDTH) column += down[last];
+    down[last] = column;
+#if WIDTH > 1
+    if (count > 1) {
+        for (int c = 0; c < count; c += 2) {
+            vector_2 one = NAME(fold)(sum[c]), two = NAME(fold)(sum[c + 1]);
+            *(vector_2 *)(across + j + c) = (vector_2){one[0], two[0]} + (vector_2){one[1], two[1]};
+        }
+        return;
+    }
+#endif
+    across[j] = NAME(total)(sum[0]);
+}
+
+INLINE void NAME(bands)(const Triangle *p, const double *s, int update, int project) {
+    const int most = WIDTH < 4 ? WIDTH : 4;
+    ptrdiff_t j = 0;
+    for (; j + most <= p->size; j += most) NAME(band)(p, j, most, s, update, project);
+    for (; j < p->size; j++) NAME(band)(p, j, 1, s, update, project);
+}
+
+/* Equation 7 on P itself, for each of `count` samples in order; see rls.pyx. A sample is s and
+ * then -z. Every row is `stride` doubles, a multiple of 8 above `size`, and `work` is three rows.
+ * Row j of P is kept up to the end of the vector that holds its diagonal. */
+TARGET static void NAME(downdate)(const Triangle *triangle, const double *samples, int count) {
+    const Triangle p = *triangle;
+    const ptrdiff_t stride = p.stride / WIDTH, used = (p.size + WIDTH - 1) / WIDTH;
+    V *h = (V *)p.work, *down = h + stride, *across = down + stride, *theta = (V *)p.weights;
+    if (count) NAME(bands)(&p, samples, 0, 1);
+    for (; count--; samples += p.stride) {
+        V spread = {0}, guess = {0};
+        for (ptrdiff_t i = 0; i < used; i++) {
+            h[i] = down[i] + across[i];
+            spread += h[i] * ((const V *)samples)[i], guess += theta[i] * ((const V *)samples)[i];
+        }
+        /* Sharing the denominator between both factors keeps P symmetric to the bit. */
+        double root = 1 / sqrt(1 + NAME(total)(spread));
+        double step = -(samples[p.size] + NAME(total)(guess)) * root;
+        for (ptrdiff_t i = 0; i < used; i++) h[i] *= root, theta[i] += step * h[i];
+        if (count) NAME(bands)(&p, samples + p.stride, 1, 1);
+        else NAME(bands)(&p, 0, 1, 0);
     }
 }
 

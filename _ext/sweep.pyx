@@ -78,10 +78,7 @@ cdef class Sweep:
                 for k in range(size):
                     total += omega[j * size + k] * psi[k]
                 wanted[j], u[j] = total, clip(total, self.low[j], self.high[j])
-            for k in range(self.in_actions.terms):
-                total = self.collapsed[self.term_group[k] * self.points + s]
-                self.coefficients[k] = self.in_actions.weights[k] * total
-            self.in_actions.weighted(u, self.coefficients, q, q + 2 * m + 1)
+            expand(self, s, u, q)
             self.highest_value = max(self.highest_value, q[0])
             self.lowest_value = min(self.lowest_value, q[0])
             for j in range(m):
@@ -94,6 +91,15 @@ cdef class Sweep:
                     for k in range(size):
                         omega[j * size + k] += step * psi[k]
 
+    def derivatives(self, const double[::1] theta, const double[:, ::1] actions):
+        """dQ/du_j and d2Q/du_j^2 at each training state and its action, each like `actions`."""
+        cdef Py_ssize_t s, m = self.actions
+        cdef double[:, ::1] result = np.empty((self.points, 2 * m + 1))
+        self.collapse(&theta[0])
+        for s in range(self.points):
+            expand(self, s, &actions[s, 0], &result[s, 0])
+        return np.asarray(result[:, 1:1 + m]), np.asarray(result[:, 1 + m:])
+
     def __call__(self, theta, omega, double rate):
         """The weights, of shape (actions, policy features), after one sweep."""
         cdef const double[::1] q_weights = np.ascontiguousarray(theta, np.float64)
@@ -101,3 +107,13 @@ cdef class Sweep:
         self.collapse(&q_weights[0])
         self.run(&result[0, 0], rate)
         return np.asarray(result)
+
+
+cdef inline void expand(Sweep self, Py_ssize_t s, const double *u, double *q) noexcept nogil:
+    """Q at training state s and action u, then its slopes in u and its curvatures."""
+    cdef Py_ssize_t k
+    cdef double total
+    for k in range(self.in_actions.terms):
+        total = self.collapsed[self.term_group[k] * self.points + s]
+        self.coefficients[k] = self.in_actions.weights[k] * total
+    self.in_actions.weighted(u, self.coefficients, q, self.scratch + 4 * self.actions + 1)

@@ -24,7 +24,7 @@ from rlspi.task import Task
 _AGENTS: dict[str, type[Agent]] = {"RLSPI": RLSPI, "ClassicRLSPI": ClassicRLSPI}
 # In place of a form's name, this marks a function that the file does not hold.
 _FUNCTION = "function"
-_ROLES = "policy", "initial", "learned", "acting", "standby", "revoked"
+_ROLES = "policy", "initial", "start", "learned", "acting", "standby", "revoked"
 
 
 def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,22 @@ def experiment(rng: Any = None, **settings: Any) -> tuple[ClassicRLSPI, Plant]:
     """
     spring = plants.mass_spring()
     paper: dict[str, Any] = {
-        "initial_policy": [[0.3, 0.3]],
+        "method": "printed" if settings.get("forgetting", 1) == 1 else "factored",
         "q_basis": (2, 4, 6),
         "policy_basis": (1, 3, 5),
+        "training_set": [*product(np.linspace(-0.1, 0.1, 11), repeat=2)],
+        "improve_every": 200,
+        "trial_length": TRIAL_LENGTH,
+        "exploration": 0.1,
+        "exploration_probability": 1.0,
+        "exploration_decay": 0.999977,
+        # The paper leaves these three open.
+        "covariance": 1e6,
         "learning_rate": 0.1,
+        "sweeps": 1,
+        # It starts from u = 0 and never resets P, and neither works.
+        "initial_policy": [[0.3, 0.3]],
+        "reset_covariance": True,
     }
     agent = ClassicRLSPI(spring.task, rng, **paper | settings)
     return agent, Plant(spring.task, spring.step, spring.reward, _start)

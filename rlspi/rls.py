@@ -8,6 +8,7 @@ from rlspi._ext.rls import Recursion
 from rlspi._validation import Array, as_count, as_positive
 
 MAX_SIZE = 10_000
+MAX_COVARIANCE = 1e50
 
 
 class RLS(Recursion):
@@ -27,7 +28,7 @@ class RLS(Recursion):
         size = as_count(size, "size")
         if size > MAX_SIZE:
             raise ValueError(f"size {size:,} passes the limit of {MAX_SIZE:,} weights")
-        covariance = as_positive(covariance, "covariance", 1e50)
+        covariance = as_positive(covariance, "covariance", MAX_COVARIANCE)
         super().__init__(size, covariance, as_positive(forgetting, "forgetting", 1))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,18 +1,19 @@
 from rlspi._ext.learner import Learner
 from rlspi._ext.poly import Polynomials
-from rlspi._ext.rls import Recursion
+from rlspi._ext.rls import RankOne
 from rlspi._ext.sweep import Sweep
 from rlspi._validation import Array
 
-class ClassicLearner(Learner):
+class EpsilonLearner(Learner):
+    def set_noise(self, probability: float, decay: float) -> None: ...
+
+class ClassicLearner(EpsilonLearner):
     def configure(
         self,
         phi: Polynomials,
-        rls: Recursion,
+        rls: RankOne,
         sweep: Sweep,
         discount: float,
-        probability: float,
-        decay: float,
         rate: float,
         sweeps: int,
         resets_covariance: bool,

@@ -44,6 +44,7 @@ cdef class Learner:
         self, const double *x, const double *x_next, bint calm, bint ended, bint ran_away
     ) noexcept nogil
     cdef int recognise(self, const double *x, const double *u) except -1
+    cdef bint ends_trial(self, int64_t age, bint is_time, bint is_over) noexcept nogil
     cdef void explore(self, double *u) noexcept nogil
     cdef bint admit(self, double *sample, int choice) noexcept nogil
     cdef void flush(self) noexcept nogil

@@ -19,6 +19,12 @@ cdef extern from "simd.h" nogil:
         double *alpha
         double *work
 
+    ctypedef struct Triangle:
+        int size, stride
+        double *lower
+        double *weights
+        double *work
+
     ctypedef struct Primitives:
         void (*one)(const Plan *, double *, const double *, double *) noexcept nogil
         void (*products)(const Plan *, double *) noexcept nogil
@@ -29,6 +35,7 @@ cdef extern from "simd.h" nogil:
             const Plan *, const double *, const double *, const double *, double *
         ) noexcept nogil
         void (*bierman)(const Factors *, int, double) noexcept nogil
+        void (*downdate)(const Triangle *, const double *, int) noexcept nogil
 
 cdef Primitives vector
 

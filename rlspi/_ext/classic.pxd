@@ -1,0 +1,5 @@
+from rlspi._ext.learner cimport Learner
+
+cdef class EpsilonLearner(Learner):
+    cdef double *probability
+    cdef double decay

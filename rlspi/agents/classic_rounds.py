@@ -1,0 +1,334 @@
+"""The rounds of the fixed-point method: which policy acts, and on what evidence it has passed.
+
+Three policies matter: the `start`, the `best` that has earned its place, and the one that is
+`acting`, which may be on trial. Each round judges the acting one, and then proposes the next.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from rlspi._ext.fixed_point import FixedPointLearner
+from rlspi._ext.learner import NEVER
+from rlspi._ext.rls import Recursion
+from rlspi._validation import Array, as_count, as_positive
+from rlspi.agents.base import seeds
+from rlspi.agents.classic_earnings import COVER, Earnings, shortfall
+from rlspi.agents.classic_values import COVARIANCE, FLOOR, Bases, Evaluation, Regression
+from rlspi.agents.takeover import CAUSES, OFFSET, TOLERANCES, new_supervisor
+from rlspi.errors import DivergenceError
+from rlspi.policy import Policy
+from rlspi.results import Verdict
+
+# Short trials cover the bounds, and the record holds this many.
+TRIAL_LENGTH, KEPT_TRIALS = 10, 256
+# Samples are used if x, and x', are within this many half-widths of the middle of the bounds.
+NEAR, NEXT_NEAR = 1.3, 1.6
+# A round explores for this share of all the steps so far, within these limits, and with forgetting
+# for at most half of the memory. Calm trials then start for this share of that.
+GROWTH, SHORTEST, LONGEST, CALM_SHARE = 0.15, 200, 20_000, 0.15
+# The plant has settled once it stays this many half-widths from the target for half of a window.
+RADIUS = 0.12
+# A window is this many horizons of V, within these limits, and a calm trial at most this many.
+HORIZONS, WINDOWS, MOST_WINDOWS = 2.0, (40.0, 500.0), 10
+# An improvement moves an action by at most this many half-widths, halved for each policy withdrawn
+# in a row. After this many, the best acts again, as its own record may be out of date.
+TRUST, MOST_WITHDRAWN = 0.3, 2
+# A policy that has yet to act passes if it is this near to one that did, in half-widths, or if Q
+# foretold the trials of that one to within this share.
+SAME, FORETOLD = 0.02, 0.02
+# It takes this many trials to judge a policy.
+LEAST_TRIALS = 5
+# If less than this share of the steps stay near the bounds, the default exploration is too large.
+LEAST_USED = 0.25
+# This many rounds in a row with no sound Q count as divergence.
+PATIENCE = 10
+# A recording gives no new samples, so its improvements follow one another, this many times.
+FIT_ROUNDS = 12
+
+_CAUTION = "Check that initial_policy stabilises the plant, and that the state leaves nothing out."
+REASONS = {
+    "untried": "No improvement has run yet.",
+    "excitation": "The samples do not yet show how Q depends on the action. Explore more.",
+    "positive": "Q is not negative on the training set. Check the reward's sign, and that "
+    "initial_policy stabilises the plant.",
+    "untested": "This policy has yet to act. It is judged once it has.",
+    "stalled": "No better policy than initial_policy has been found yet.",
+    "worse": f"The learned policy earned less than the one before it. {_CAUTION}",
+    "tripped": f"The learned policy tripped the plant. {_CAUTION}",
+    "runaway": f"The learned policy tripped the plant or let it run away. {_CAUTION}",
+    "mismatch": "With no exploration, the plant did not settle at the equilibrium under the "
+    f"learned policy. {_CAUTION}",
+}
+FINDINGS = REASONS | {
+    "earned": "In its trials the policy earned no less than the one before it, or than "
+    "initial_policy. No trial was long and calm enough to show that it settles.",
+    "settled": "In its trials the policy earned no less than the one before it, or than "
+    "initial_policy, and with no exploration the plant settled.",
+    "foretold": "This policy has yet to act. It improves on one whose trials bore out its Q.",
+}
+
+
+@dataclass
+class Standing:
+    """What carries over between rounds. Findings are keys of `FINDINGS`."""
+
+    of_best: str = "untried"
+    of_acting: str = "untried"
+    is_best_learned: bool = False
+    is_on_trial: bool = False
+    withdrawn: int = 0
+    strikes: int = 0
+    degree: int = 0
+    window: float = WINDOWS[0]
+    # The step at which the end of `learn` set the policy on trial aside.
+    set_aside: int | None = None
+
+
+class Rounds:
+    improves_in_fit = False
+
+    def __init__(
+        self, bases: Bases, initial: Policy, fallback: Any, reach: Array, rng: Any, settings: Any
+    ) -> None:
+        task, self._bases, self._fallback = bases.task, bases, fallback
+        scaling, self._box = task.scaling, task.scaling.box[:, : task.n_states]
+        self._period, self._forgetting = settings["improve_every"], settings["forgetting"]
+        self._has_calm_trials = self._period == "auto" and settings["trial_length"] is None
+        self._start = self._best = self._acting = bases.starting_policy(initial)
+        self._standing = Standing()
+        self._records: dict[str, Earnings] = {}
+        self.core = FixedPointLearner(
+            self._start.kernel, scaling.centre, 1 / scaling.half_width, reach, seeds(rng)
+        )
+        self.core.configure(
+            bases.phi,
+            bases.chi,
+            Recursion(bases.phi.outputs, COVARIANCE, self._forgetting, 1 + bases.chi.outputs),
+            new_supervisor(task, has_initial=False),
+            self._box.mean(0) + np.array([[-NEAR], [NEAR], [-NEXT_NEAR], [NEXT_NEAR]]),
+            {
+                **{name: TOLERANCES[name] for name in ("jump", "trip_radius")},
+                "capacity": KEPT_TRIALS,
+                "trial_length": TRIAL_LENGTH,
+                "discount": task.discount,
+                "floor": FLOOR,
+                "radius": RADIUS,
+                "has_calm_trials": self._has_calm_trials,
+            },
+        )
+        self._install(begins_round=True)
+
+    @property
+    def _is_trial_acting(self) -> bool:
+        return self._standing.is_on_trial and self._standing.set_aside is None
+
+    @property
+    def policy(self) -> Policy:
+        passed = self.verdict.passed
+        acting = self._acting if self._is_trial_acting else self._best
+        return Policy(acting.task, acting.law, passed)
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.core.supervisor.finding:
+            self._heed_supervisor()
+        standing, samples = self._standing, int(self.core.report()[0]["samples"])
+        finding = standing.of_acting if self._is_trial_acting else standing.of_best
+        cause = finding if finding in REASONS else ""
+        return Verdict(
+            not cause, cause, FINDINGS[finding], self.core.steps, samples, standing.degree
+        )
+
+    def q(self, z: Array) -> Array:
+        bases = self._bases
+        actions = bases.actions(self.policy)
+        regression = Regression(bases, *self.core.factors(), actions)
+        theta = regression.evaluate(actions, regression.orders, bases.task.discount).theta
+        return bases.phi(bases.task.scaling.to_scaled(z)) @ theta
+
+    def on_schedule(self) -> None:
+        if self.core.supervisor.finding:
+            self._heed_supervisor()
+        elif self.core.steps >= self.core.due:
+            self.improve()
+            if self._standing.strikes >= PATIENCE:
+                reason = REASONS["positive"]
+                raise DivergenceError(f"Diverged by step {self.core.steps:,}. {reason}")
+
+    def improve(self, proposes: bool = True) -> None:
+        if self.core.supervisor.finding:
+            self._heed_supervisor()
+        self.begin_run()
+        bases, standing = self._bases, self._standing
+        counts, rows = self.core.report()
+        earnings = Earnings(rows, self.core.buffers()["exploration"].copy(), self._box)
+        actions = bases.actions(self._acting)
+        regression = Regression(bases, *self.core.factors(), actions)
+        present = regression.evaluate_soundly(actions)
+        error = np.inf
+        if len(rows) >= LEAST_TRIALS and earnings.exploration.any():
+            error = self._judge(earnings, present)
+            if not np.array_equal(actions, actions := bases.actions(self._acting)):
+                present = regression.evaluate_soundly(actions)
+        standing.degree = regression.degree
+        is_unsound = regression.is_known and not present.is_sound
+        standing.strikes = standing.strikes + 1 if is_unsound else 0
+        if not regression.is_known:
+            self._explain("excitation")
+        elif is_unsound:
+            self._withdraw("positive")
+        else:
+            window = HORIZONS * regression.horizon(present)
+            standing.window = min(max(window, WINDOWS[0]), WINDOWS[1])
+            if proposes and counts["used"] and standing.withdrawn != MOST_WITHDRAWN:
+                self._propose(regression, present, error)
+        self._temper_exploration(counts, earnings)
+        self._install(begins_round=True)
+
+    def _judge(self, earnings: Earnings, present: Evaluation) -> float:
+        """Keep or withdraw the acting policy. Return how far off Q was about its trials."""
+        standing, records = self._standing, self._records
+        usual = float(np.abs(present.value(self._bases.points)).mean()) + np.finfo(float).tiny
+        scores = earnings.scores(present.value, usual)
+        if standing.is_on_trial or standing.is_best_learned:
+            rivals = ["start", "best"] if standing.is_on_trial else ["start"]
+            for rival in (records[role] for role in rivals if role in records):
+                theirs = rival.scores(present.value, usual)
+                is_alike = np.array_equal(rival.exploration, earnings.exploration)
+                if (is_alike and shortfall(scores[0], theirs[0])) or shortfall(scores[1], theirs[1]):
+                    self._withdraw("worse")
+                    return np.inf
+            fault = "runaway" if earnings.failures else "mismatch" if earnings.unsettled else ""
+            if fault and fault not in self._excused():
+                self._withdraw(fault)
+                return np.inf
+            standing.of_best = fault or ("settled" if earnings.settled else "earned")
+            standing.is_best_learned, standing.is_on_trial = True, False
+        else:
+            records["start"] = earnings
+        self._best, records["best"], standing.withdrawn = self._acting, earnings, 0
+        return np.inf if earnings.failures or earnings.unsettled else _surprise(scores)
+
+    def _excused(self) -> list[str]:
+        """A policy may act, though it does not pass, with a fault that the best has too."""
+        best = self._records.get("best")
+        if best is not None and best.failures:
+            return ["runaway", "mismatch"]
+        return ["mismatch"] if best is not None and best.unsettled else []
+
+    def _propose(self, regression: Regression, present: Evaluation, error: float) -> None:
+        standing = self._standing
+        found = regression.improve(present, TRUST / 2**standing.withdrawn)
+        if found is None:
+            self._explain("stalled")
+            return
+        has_passed = (standing.of_acting if standing.is_on_trial else standing.of_best) not in REASONS
+        is_same = has_passed and np.abs(found[1].actions - present.actions).max() < SAME
+        standing.of_acting = "foretold" if is_same or error < FORETOLD else "untested"
+        self._acting, standing.is_on_trial = self._bases.policy(found[0]), True
+
+    def _explain(self, finding: str) -> None:
+        if not self._standing.is_best_learned:
+            self._standing.of_best = finding
+
+    def _withdraw(self, finding: str) -> None:
+        """Hand back from the policy on trial to the best, or from the best to the start."""
+        standing = self._standing
+        if self._is_trial_acting:
+            standing.withdrawn += 1
+        else:
+            self._best, standing.is_best_learned, standing.withdrawn = self._start, False, 0
+            self._records = dict.fromkeys(self._records, self._records.get("start"))
+            self._records = {role: each for role, each in self._records.items() if each}
+        self._acting, standing.is_on_trial, standing.set_aside = self._best, False, None
+        self._explain(finding)
+
+    def _heed_supervisor(self) -> None:
+        self._withdraw(CAUSES[self.core.supervisor.finding])
+        self._install(begins_round=True)
+
+    def _temper_exploration(self, counts: dict[str, float], earnings: Earnings) -> None:
+        steps = earnings.rows[:, -4] @ (1 - earnings.rows[:, -3])
+        if self.core.adaptive and counts["used"] < LEAST_USED * steps:
+            self.core.buffers()["exploration"][:] *= max(counts["used"] / steps, LEAST_USED**2)
+
+    def _install(self, begins_round: bool) -> None:
+        core, standing, excused = self.core, self._standing, self._excused()
+
+        def watch() -> None:
+            region = COVER * self._box * ("runaway" not in excused)
+            window = 0 if excused else round(standing.window)
+            core.supervisor.watch(region, 0, True, window, OFFSET, RADIUS)
+            core.supervisor.set_role(self._is_trial_acting or standing.is_best_learned, False)
+            if begins_round:
+                core.begin_round(*self._schedule(), standing.window / 2, MOST_WINDOWS * standing.window)
+
+        self._set_laws(watch)
+
+    def _set_laws(self, then: Any = None) -> None:
+        laws = (self._acting, self._best) if self._is_trial_acting else (self._best, self._start)
+        self.core.set_laws(laws[0].kernel, laws[1].kernel, self._fallback, then)
+
+    def _schedule(self) -> tuple[int, float]:
+        """The steps at which this round stops exploring, and stops starting calm trials."""
+        steps = self.core.steps
+        if self._period != "auto":
+            return NEVER if self._period is None else steps + self._period, 0
+        longest = min(LONGEST, 0.5 / max(1 - self._forgetting, 1 / NEVER))
+        length = int(max(min(GROWTH * steps, longest), SHORTEST))
+        return steps + length, (steps + (1 + CALM_SHARE) * length) * self._has_calm_trials
+
+    def begin_run(self) -> None:
+        """Go on with a trial that was set aside, unless other steps have entered its record."""
+        standing = self._standing
+        if standing.set_aside is not None:
+            is_spoilt, standing.set_aside = standing.set_aside != self.core.steps, None
+            if is_spoilt:
+                self._acting, standing.is_on_trial = self._best, False
+            self._install(begins_round=is_spoilt)
+
+    def end_run(self) -> None:
+        """A run ends on a policy that has earned its place."""
+        if self._is_trial_acting and self._period is None:
+            self.improve(proposes=False)
+        if self._is_trial_acting:
+            self._standing.set_aside = self.core.steps
+            self._explain("untested")
+            self._install(begins_round=False)
+
+    def end_fit(self) -> None:
+        if self._period is not None:
+            self.improve()
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Array], dict[str, Policy]]:
+        arrays = {}
+        for role, record in self._records.items():
+            arrays |= {f"{role}/rows": record.rows, f"{role}/exploration": record.exploration}
+        policies = {"start": self._start, "standby": self._best, "acting": self._acting}
+        return {"standing": asdict(self._standing)}, arrays, policies
+
+    def resume(
+        self, header: dict[str, Any], arrays: dict[str, Array], policies: dict[str, Policy]
+    ) -> None:
+        standing = self._standing = Standing(**header["standing"])
+        if not {standing.of_best, standing.of_acting} <= FINDINGS.keys():
+            raise ValueError("the findings are unknown")
+        as_positive(standing.window, "window", WINDOWS[1])
+        for name in ("withdrawn", "strikes", "degree"):
+            as_count(getattr(standing, name), name, 0)
+        self._start, self._best = policies["start"], policies["standby"]
+        self._acting = policies["acting"]
+        self._records = {
+            role: Earnings(arrays[f"{role}/rows"], arrays[f"{role}/exploration"], self._box)
+            for role in ("start", "best")
+            if f"{role}/rows" in arrays
+        }
+        self._set_laws()
+
+
+def _surprise(scores: tuple[Array, Array]) -> float:
+    return float(np.abs(np.concatenate(scores)).mean())
