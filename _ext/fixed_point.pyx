@@ -27,7 +27,7 @@ cdef struct Trial:
     double earned, weight, steps, calm, failed, settled
 
 cdef struct Round:
-    double trials, is_calm, calm_until, dwell, longest, stayed, first_step, used, samples
+    double trials, is_calm, calm_until, calm_left, dwell, longest, stayed, used, samples
 
 cdef struct Rules:
     # How many trials the record holds, and the steps of one that explores.
@@ -130,16 +130,18 @@ cdef class FixedPointLearner(EpsilonLearner):
         if not (is_time or is_over):
             return False
         self.close_trial()
-        self.round.is_calm = self.due <= self.steps < self.round.calm_until
+        self.round.is_calm = self.wants_calm()
+        self.round.calm_left -= self.round.is_calm
         return True
 
     cdef int on_schedule(self) noexcept nogil:
-        """In `learn`, the calm trials come between the time that is due and the improvement."""
-        if not self.driving:
-            return DUE
-        if self.round.is_calm:
-            return DUE if self.steps >= self.round.calm_until and self.is_calm_done() else 0
-        return DUE if self.steps >= self.round.calm_until else 0
+        """In `learn`, a round that is due waits for its calm trials."""
+        if self.driving and (self.wants_calm() or self.round.is_calm and not self.is_calm_done()):
+            return 0
+        return DUE
+
+    cdef inline bint wants_calm(self) noexcept nogil:
+        return self.round.calm_left > 0 and self.steps < self.round.calm_until
 
     cdef inline bint is_calm_done(self) noexcept nogil:
         return self.trial.settled or self.trial.failed or self.trial.steps >= self.round.longest
@@ -197,17 +199,19 @@ cdef class FixedPointLearner(EpsilonLearner):
         return upper.reshape(-1, self.rls.stride), diagonal
 
     def report(self):
-        """The counts of this round by name, and the record of its latest trials."""
+        """The counts of this round by name, and the record of its latest trials, in order."""
         with self.lock:
             counts = <dict>self.round[0]
-            rows = new_vector(self.record, <int>min(self.round.trials, self.rules.capacity) * self.width)
-            if self.trial.steps and self.trial.calm:
-                rows = np.concatenate([rows, new_vector(self.ends, self.width)])
-        return counts, rows.reshape(-1, self.width)
+            kept = <int>min(self.round.trials, self.rules.capacity)
+            rows = new_vector(self.record, kept * self.width).reshape(-1, self.width)
+        return counts, np.roll(rows, -int(counts["trials"] % self.rules.capacity), 0)
 
-    def begin_round(self, int64_t due, double calm_until, double dwell, double longest):
+    def begin_round(self, int64_t due, double dwell, double longest):
         """Call it with the lock held, as `set_laws` does."""
-        self.due, self.round.calm_until = due, calm_until
+        self.due, self.round.calm_until, self.round.calm_left = due, 0, 0
         self.round.dwell, self.round.longest = dwell, longest
         self.round.trials = self.round.used = self.round.is_calm = self.trial.steps = 0
-        self.round.first_step = self.steps
+
+    def begin_calm(self, double trials, double steps):
+        """From the next trial on, start up to that many calm ones within that many steps."""
+        self.round.calm_left, self.round.calm_until = trials, self.steps + steps

@@ -81,11 +81,13 @@ cdef class Trap:
     cdef int check(self) except -1 nogil:
         """End a call that began by setting `armed`, and raise what it raised."""
         self.armed = False
-        if self.sprung:
-            with gil:
-                error, self.error, self.sprung = self.error, None, False
-                raise error
-        return 0
+        return release(self) if self.sprung else 0
+
+
+cdef int release(Trap trap) except -1 with gil:
+    # A function with a Python variable takes the GIL on every call, so `check` has none.
+    error, trap.error, trap.sprung = trap.error, None, False
+    raise error
 
 
 cdef class Native:

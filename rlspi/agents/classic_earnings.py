@@ -1,6 +1,7 @@
 """What a policy really earned in its trials, and whether that is less than another did.
 
-Trials start in different places and stop early. So each is scored by its rewards, plus V where it
+Calm trials from the same starts are compared by their returns. Other
+trials start in different places and stop early. So each is scored by its rewards, plus V where it
 stopped, less V where it began. Both policies are scored with one V, whose errors then cancel.
 """
 
@@ -8,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,14 +25,20 @@ USUAL, LOWEST = 0.5, -3.0
 # A mean score is lower if it is this many standard errors lower. A few trials may agree by chance,
 # so each is taken to scatter by at least this much.
 SIGNIFICANT, LEAST_SCATTER = 2.0, 0.05
+# Starts this near, in half-widths, differ by the sensors' noise alone. From them, returns that
+# differ by less than this share are a tie.
+SAME_START, MARGIN = 0.15, 0.02
+# A state beyond this is a blow-up, whose V would overflow.
+FAR = 1e6
 
 
 @dataclass(frozen=True)
 class Earnings:
-    """One policy's trials, in scaled units, and the exploration that they had."""
+    """One policy's trials, in scaled units, the exploration that they had, and when they ended."""
 
     rows: Array
     exploration: Array
+    step: Array
     box: Array
 
     def __post_init__(self) -> None:
@@ -53,22 +61,55 @@ class Earnings:
         """The calm trials that ran out of time."""
         return int(self.rows[:, CALM] @ (1 - self.rows[:, FAILED])) - self.settled
 
-    def scores(self, value: Callable[[Array], Array], usual: float) -> tuple[Array, Array]:
-        """Of the trials that explored, and of the calm ones."""
+    @property
+    def exploring_steps(self) -> float:
+        return float(self.rows[:, STEPS] @ (1 - self.rows[:, CALM]))
+
+    def scored(self, value: Callable[[Array], Array], usual: float) -> Scores:
         rows, n = self.rows, self.box.shape[1]
-        first, last = value(np.clip(rows[:, : 2 * n], -1e6, 1e6).reshape(-1, n)).reshape(-1, 2).T
-        gain = rows[:, EARNED] + rows[:, WEIGHT] * last - first
-        scores = np.clip(gain / (np.abs(first) + USUAL * usual), LOWEST, -LOWEST)
-        scores[rows[:, FAILED] > 0] = LOWEST
-        return scores[rows[:, CALM] == 0], scores[rows[:, CALM] > 0]
+        states = np.clip(rows[:, : 2 * n], -FAR, FAR).reshape(-1, n)
+        first, last = value(states).reshape(-1, 2).T
+        gain, scale = rows[:, EARNED] + rows[:, WEIGHT] * last - first, abs(first) + USUAL * usual
+        shares = np.where(rows[:, FAILED], LOWEST, np.clip(gain / scale, LOWEST, -LOWEST))
+        calm = rows[:, CALM] > 0
+        return Scores(self, shares[~calm], shares[calm], rows[calm, :n], (first + gain)[calm], calm)
 
 
-def shortfall(ours: Array, theirs: Array) -> float:
-    """How far our mean score is below theirs, or 0 if that may be chance."""
+@dataclass(frozen=True)
+class Scores:
+    """Of the trials that explored and of the calm ones; and the latter's starts and returns."""
+
+    earnings: Earnings
+    exploring: Array
+    calm: Array
+    starts: Array
+    returns: Array
+    is_calm: Any
+
+    @property
+    def surprise(self) -> float:
+        """How far the trials were from what V foretold."""
+        return float(np.abs(np.concatenate([self.exploring, self.calm])).mean())
+
+    def is_below(self, other: Scores) -> bool:
+        is_alike = np.array_equal(self.earnings.exploration, other.earnings.exploration)
+        if is_alike and _is_lower(self.exploring, other.exploring):
+            return True
+        k = min(len(self.calm), len(other.calm))
+        if not k or np.abs(self.starts[:k] - other.starts[:k]).max() > SAME_START:
+            return _is_lower(self.calm, other.calm)
+        failed = [each.earnings.rows[each.is_calm, FAILED][:k] > 0 for each in (self, other)]
+        if failed[0].sum() != failed[1].sum():
+            return bool(failed[0].sum() > failed[1].sum())
+        ours, theirs = (each.returns[:k][~(failed[0] | failed[1])].sum() for each in (self, other))
+        return bool(ours < theirs - MARGIN * abs(theirs))
+
+
+def _is_lower(ours: Array, theirs: Array) -> bool:
+    """Whether our mean score is below theirs, beyond chance."""
     if not (len(ours) and len(theirs)):
-        return 0.0
-    gap = float(theirs.mean() - ours.mean())
-    if gap <= 0:
-        return 0.0
-    variance = sum((each.var() + LEAST_SCATTER**2) / len(each) for each in (ours, theirs))
-    return gap if gap**2 > SIGNIFICANT**2 * variance else 0.0
+        return False
+    gap = float(theirs.sum() / len(theirs) - ours.sum() / len(ours))
+    return gap > 0 and gap**2 > SIGNIFICANT**2 * sum(
+        (float(each.var()) + LEAST_SCATTER**2) / len(each) for each in (ours, theirs)
+    )

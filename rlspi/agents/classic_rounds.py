@@ -16,7 +16,7 @@ from rlspi._ext.learner import NEVER
 from rlspi._ext.rls import Recursion
 from rlspi._validation import Array, as_count, as_positive
 from rlspi.agents.base import seeds
-from rlspi.agents.classic_earnings import COVER, Earnings, shortfall
+from rlspi.agents.classic_earnings import COVER, Earnings
 from rlspi.agents.classic_values import COVARIANCE, FLOOR, Bases, Evaluation, Regression
 from rlspi.agents.takeover import CAUSES, OFFSET, TOLERANCES, new_supervisor
 from rlspi.errors import DivergenceError
@@ -28,8 +28,10 @@ TRIAL_LENGTH, KEPT_TRIALS = 10, 256
 # Samples are used if x, and x', are within this many half-widths of the middle of the bounds.
 NEAR, NEXT_NEAR = 1.3, 1.6
 # A round explores for this share of all the steps so far, within these limits, and with forgetting
-# for at most half of the memory. Calm trials then start for this share of that.
-GROWTH, SHORTEST, LONGEST, CALM_SHARE = 0.15, 200, 20_000, 0.15
+# for at most a quarter of the memory.
+GROWTH, SHORTEST, LONGEST = 0.15, 200, 20_000
+# Then up to this many calm trials start, within this share of that time or this many steps.
+CALM_TRIALS, CALM_SHARE, LEAST_CALM = 12, 0.5, 200
 # The plant has settled once it stays this many half-widths from the target for half of a window.
 RADIUS = 0.12
 # A window is this many horizons of V, within these limits, and a calm trial at most this many.
@@ -44,10 +46,11 @@ SAME, FORETOLD = 0.02, 0.02
 LEAST_TRIALS = 5
 # If less than this share of the steps stay near the bounds, the default exploration is too large.
 LEAST_USED = 0.25
-# This many rounds in a row with no sound Q count as divergence.
+# This many rounds in a row with no sound Q, or with only a start that fails, count as divergence.
 PATIENCE = 10
-# A recording gives no new samples, so its improvements follow one another, this many times.
+# A recording brings no trials, so `fit` improves this many times running.
 FIT_ROUNDS = 12
+RECORDED = ("rows", "exploration", "step")
 
 _CAUTION = "Check that initial_policy stabilises the plant, and that the state leaves nothing out."
 REASONS = {
@@ -57,6 +60,7 @@ REASONS = {
     "initial_policy stabilises the plant.",
     "untested": "This policy has yet to act. It is judged once it has.",
     "stalled": "No better policy than initial_policy has been found yet.",
+    "unstable": "The plant trips or runs away under initial_policy, and no better one was found.",
     "worse": f"The learned policy earned less than the one before it. {_CAUTION}",
     "tripped": f"The learned policy tripped the plant. {_CAUTION}",
     "runaway": f"The learned policy tripped the plant or let it run away. {_CAUTION}",
@@ -76,6 +80,7 @@ FINDINGS = REASONS | {
 class Standing:
     """What carries over between rounds. Findings are keys of `FINDINGS`."""
 
+    seed: int
     of_best: str = "untried"
     of_acting: str = "untried"
     is_best_learned: bool = False
@@ -99,11 +104,12 @@ class Rounds:
         self._period, self._forgetting = settings["improve_every"], settings["forgetting"]
         self._has_calm_trials = self._period == "auto" and settings["trial_length"] is None
         self._start = self._best = self._acting = bases.starting_policy(initial)
-        self._standing = Standing()
+        self._memory = 1 / (1 - self._forgetting) if self._forgetting < 1 else np.inf
         self._records: dict[str, Earnings] = {}
         self.core = FixedPointLearner(
             self._start.kernel, scaling.centre, 1 / scaling.half_width, reach, seeds(rng)
         )
+        self._standing = Standing(int(self.core.reset_rng.integers(2**62)))
         self.core.configure(
             bases.phi,
             bases.chi,
@@ -151,67 +157,78 @@ class Rounds:
         return bases.phi(bases.task.scaling.to_scaled(z)) @ theta
 
     def on_schedule(self) -> None:
-        if self.core.supervisor.finding:
+        core = self.core
+        if core.supervisor.finding:
             self._heed_supervisor()
-        elif self.core.steps >= self.core.due:
+        elif core.steps < core.due:
+            pass  # another thread has met the schedule
+        elif self._has_calm_trials and core.driving and not core.report()[0]["calm_until"]:
+            self._seed_starts(0)
+            core.begin_calm(CALM_TRIALS, max(LEAST_CALM, CALM_SHARE * self._length()))
+        else:
             self.improve()
             if self._standing.strikes >= PATIENCE:
-                reason = REASONS["positive"]
-                raise DivergenceError(f"Diverged by step {self.core.steps:,}. {reason}")
+                raise DivergenceError(f"Diverged by step {core.steps:,}. {self.verdict.reason}")
 
-    def improve(self, proposes: bool = True) -> None:
+    def _seed_starts(self, key: int) -> None:
+        """Every policy's calm trials get the same starts, so that their returns compare."""
+        self.core.reset_rng.bit_generator.state = np.random.PCG64([self._standing.seed, key]).state
+
+    def improve(self, proposes: bool = True, needs_samples: bool = True) -> None:
         if self.core.supervisor.finding:
             self._heed_supervisor()
         self.begin_run()
-        bases, standing = self._bases, self._standing
-        counts, rows = self.core.report()
-        earnings = Earnings(rows, self.core.buffers()["exploration"].copy(), self._box)
-        actions = bases.actions(self._acting)
-        regression = Regression(bases, *self.core.factors(), actions)
-        present = regression.evaluate_soundly(actions)
-        error = np.inf
-        if len(rows) >= LEAST_TRIALS and earnings.exploration.any():
-            error = self._judge(earnings, present)
-            if not np.array_equal(actions, actions := bases.actions(self._acting)):
-                present = regression.evaluate_soundly(actions)
+        bases, standing, core = self._bases, self._standing, self.core
+        counts, rows = core.report()
+        exploration, step = core.buffers()["exploration"].copy(), np.array([float(core.steps)])
+        earnings = Earnings(rows, exploration, step, self._box)
+        judged = self._acting
+        actions = bases.actions(judged)
+        regression = Regression(bases, *core.factors(), actions)
+        present, surprise = regression.evaluate_soundly(actions), np.inf
+        if len(rows) >= LEAST_TRIALS and exploration.any():
+            surprise = self._judge(earnings, present)
+            if self._acting is not judged:
+                present = regression.evaluate_soundly(bases.actions(self._acting))
         standing.degree = regression.degree
         is_unsound = regression.is_known and not present.is_sound
-        standing.strikes = standing.strikes + 1 if is_unsound else 0
+        is_failing = self._acting is self._start and "runaway" in self._excused()
+        standing.strikes = standing.strikes + 1 if is_unsound or is_failing else 0
         if not regression.is_known:
             self._explain("excitation")
         elif is_unsound:
             self._withdraw("positive")
         else:
-            window = HORIZONS * regression.horizon(present)
-            standing.window = min(max(window, WINDOWS[0]), WINDOWS[1])
-            if proposes and counts["used"] and standing.withdrawn != MOST_WITHDRAWN:
-                self._propose(regression, present, error)
-        self._temper_exploration(counts, earnings)
+            standing.window = min(max(HORIZONS * present.horizon, WINDOWS[0]), WINDOWS[1])
+            is_rerun = standing.withdrawn == MOST_WITHDRAWN and needs_samples
+            if proposes and (counts["used"] or not needs_samples) and not is_rerun:
+                self._propose(regression, present, surprise)
+        if core.adaptive and counts["used"] < LEAST_USED * earnings.exploring_steps:
+            share = max(counts["used"] / earnings.exploring_steps, LEAST_USED**2)
+            core.buffers()["exploration"][:] *= share
         self._install(begins_round=True)
 
     def _judge(self, earnings: Earnings, present: Evaluation) -> float:
         """Keep or withdraw the acting policy. Return how far off Q was about its trials."""
         standing, records = self._standing, self._records
-        usual = float(np.abs(present.value(self._bases.points)).mean()) + np.finfo(float).tiny
-        scores = earnings.scores(present.value, usual)
+        if "start" in records and earnings.step[0] - records["start"].step[0] > self._memory:
+            del records["start"]  # the plant may have changed since
+        usual = abs(present.mean) / float(self._bases.weights.mean()) + np.finfo(float).tiny
+        scores = earnings.scored(present.value, usual)
+        fault = "runaway" if earnings.failures else "mismatch" if earnings.unsettled else ""
         if standing.is_on_trial or standing.is_best_learned:
-            rivals = ["start", "best"] if standing.is_on_trial else ["start"]
-            for rival in (records[role] for role in rivals if role in records):
-                theirs = rival.scores(present.value, usual)
-                is_alike = np.array_equal(rival.exploration, earnings.exploration)
-                if (is_alike and shortfall(scores[0], theirs[0])) or shortfall(scores[1], theirs[1]):
-                    self._withdraw("worse")
-                    return np.inf
-            fault = "runaway" if earnings.failures else "mismatch" if earnings.unsettled else ""
-            if fault and fault not in self._excused():
-                self._withdraw(fault)
+            roles = ["best", "start"] if standing.is_on_trial else ["start"]
+            rivals = (records[role].scored(present.value, usual) for role in roles if role in records)
+            is_new_fault = fault and fault not in self._excused()
+            if is_new_fault or any(map(scores.is_below, rivals)):
+                self._withdraw(fault if is_new_fault else "worse")
                 return np.inf
             standing.of_best = fault or ("settled" if earnings.settled else "earned")
             standing.is_best_learned, standing.is_on_trial = True, False
         else:
             records["start"] = earnings
         self._best, records["best"], standing.withdrawn = self._acting, earnings, 0
-        return np.inf if earnings.failures or earnings.unsettled else _surprise(scores)
+        return np.inf if fault else scores.surprise
 
     def _excused(self) -> list[str]:
         """A policy may act, though it does not pass, with a fault that the best has too."""
@@ -222,11 +239,13 @@ class Rounds:
 
     def _propose(self, regression: Regression, present: Evaluation, error: float) -> None:
         standing = self._standing
-        found = regression.improve(present, TRUST / 2**standing.withdrawn)
-        if found is None:
-            self._explain("stalled")
-            return
         has_passed = (standing.of_acting if standing.is_on_trial else standing.of_best) not in REASONS
+        # A short horizon is a way to a policy that holds the plant, and no way on from one.
+        is_short = has_passed and present.discount < self._bases.task.discount
+        found = None if is_short else regression.improve(present, TRUST / 2**standing.withdrawn)
+        if found is None:
+            self._explain("unstable" if "runaway" in self._excused() else "stalled")
+            return
         is_same = has_passed and np.abs(found[1].actions - present.actions).max() < SAME
         standing.of_acting = "foretold" if is_same or error < FORETOLD else "untested"
         self._acting, standing.is_on_trial = self._bases.policy(found[0]), True
@@ -242,19 +261,14 @@ class Rounds:
             standing.withdrawn += 1
         else:
             self._best, standing.is_best_learned, standing.withdrawn = self._start, False, 0
-            self._records = dict.fromkeys(self._records, self._records.get("start"))
-            self._records = {role: each for role, each in self._records.items() if each}
+            start = self._records.get("start")
+            self._records = {"start": start, "best": start} if start else {}
         self._acting, standing.is_on_trial, standing.set_aside = self._best, False, None
         self._explain(finding)
 
     def _heed_supervisor(self) -> None:
         self._withdraw(CAUSES[self.core.supervisor.finding])
         self._install(begins_round=True)
-
-    def _temper_exploration(self, counts: dict[str, float], earnings: Earnings) -> None:
-        steps = earnings.rows[:, -4] @ (1 - earnings.rows[:, -3])
-        if self.core.adaptive and counts["used"] < LEAST_USED * steps:
-            self.core.buffers()["exploration"][:] *= max(counts["used"] / steps, LEAST_USED**2)
 
     def _install(self, begins_round: bool) -> None:
         core, standing, excused = self.core, self._standing, self._excused()
@@ -265,22 +279,22 @@ class Rounds:
             core.supervisor.watch(region, 0, True, window, OFFSET, RADIUS)
             core.supervisor.set_role(self._is_trial_acting or standing.is_best_learned, False)
             if begins_round:
-                core.begin_round(*self._schedule(), standing.window / 2, MOST_WINDOWS * standing.window)
+                due = min(core.steps + self._length(), NEVER)
+                core.begin_round(due, standing.window / 2, MOST_WINDOWS * standing.window)
 
+        if begins_round and core.report()[0]["calm_until"]:
+            self._seed_starts(core.steps)
         self._set_laws(watch)
 
     def _set_laws(self, then: Any = None) -> None:
         laws = (self._acting, self._best) if self._is_trial_acting else (self._best, self._start)
         self.core.set_laws(laws[0].kernel, laws[1].kernel, self._fallback, then)
 
-    def _schedule(self) -> tuple[int, float]:
-        """The steps at which this round stops exploring, and stops starting calm trials."""
-        steps = self.core.steps
+    def _length(self) -> int:
+        """For how many steps a round explores."""
         if self._period != "auto":
-            return NEVER if self._period is None else steps + self._period, 0
-        longest = min(LONGEST, 0.5 / max(1 - self._forgetting, 1 / NEVER))
-        length = int(max(min(GROWTH * steps, longest), SHORTEST))
-        return steps + length, (steps + (1 + CALM_SHARE) * length) * self._has_calm_trials
+            return int(self._period or NEVER)
+        return int(max(min(GROWTH * self.core.steps, LONGEST, self._memory / 4), SHORTEST))
 
     def begin_run(self) -> None:
         """Go on with a trial that was set aside, unless other steps have entered its record."""
@@ -301,13 +315,13 @@ class Rounds:
             self._install(begins_round=False)
 
     def end_fit(self) -> None:
-        if self._period is not None:
-            self.improve()
+        for _ in range(FIT_ROUNDS if self._period is not None else 0):
+            self.improve(needs_samples=False)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array], dict[str, Policy]]:
         arrays = {}
         for role, record in self._records.items():
-            arrays |= {f"{role}/rows": record.rows, f"{role}/exploration": record.exploration}
+            arrays |= {f"{role}/{name}": getattr(record, name) for name in RECORDED}
         policies = {"start": self._start, "standby": self._best, "acting": self._acting}
         return {"standing": asdict(self._standing)}, arrays, policies
 
@@ -318,17 +332,13 @@ class Rounds:
         if not {standing.of_best, standing.of_acting} <= FINDINGS.keys():
             raise ValueError("the findings are unknown")
         as_positive(standing.window, "window", WINDOWS[1])
-        for name in ("withdrawn", "strikes", "degree"):
+        for name in ("seed", "withdrawn", "strikes", "degree"):
             as_count(getattr(standing, name), name, 0)
         self._start, self._best = policies["start"], policies["standby"]
         self._acting = policies["acting"]
         self._records = {
-            role: Earnings(arrays[f"{role}/rows"], arrays[f"{role}/exploration"], self._box)
+            role: Earnings(box=self._box, **{name: arrays[f"{role}/{name}"] for name in RECORDED})
             for role in ("start", "best")
             if f"{role}/rows" in arrays
         }
         self._set_laws()
-
-
-def _surprise(scores: tuple[Array, Array]) -> float:
-    return float(np.abs(np.concatenate(scores)).mean())

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
+from math import sqrt
 
 import numpy as np
 
@@ -45,9 +46,11 @@ PROBE, UNKNOWN = 0.1, 1e-6
 # A fit of V may have the wrong sign on this share of the training set.
 WRONG_SIGN = 0.02
 # A policy that holds only part of the bounds has no finite V, but has one over a shorter horizon.
-SHORTER = (1.0, 0.97, 0.9)
+SHORTER = (1.0, 0.97, 0.9, 0.7)
 # Evaluations in an improvement, and sweeps after each.
 EVALUATIONS, SWEEPS = 2, 2
+# If a step does not rank higher, these shares of it are tried in turn.
+BACK_OFF = (1.0, 0.25, 0.05)
 # Where Q is flat or convex in u, a sweep takes this share of the median curvature.
 LEAST_CURVATURE = 0.3
 # The weight of a training state whose action should stay at its bound, where any excess does as well.
@@ -170,8 +173,11 @@ def _cover(box: Array, size: int) -> Array:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The Q of the policy that takes `actions`. `error` is its Bellman error, and `mean` its V,
-    each relative to FLOOR + |x|^2."""
+    """The Q of the policy that takes `actions`.
+
+    `error`, `mean` and `reward` are its Bellman error, its V and its reward, over the training set
+    and relative to FLOOR + |x|^2.
+    """
 
     bases: Bases
     actions: Array
@@ -181,11 +187,17 @@ class Evaluation:
     v: Array
     error: float
     mean: float
+    reward: float
     is_sound: bool
 
     @property
     def rank(self) -> float:
         return self.mean - CAUTION * self.error
+
+    @property
+    def horizon(self) -> float:
+        """For how many steps the first step's reward would have to last, to add up to V."""
+        return self.mean / min(self.reward, self.mean * RIDGE)
 
     def value(self, states: Array) -> Array:
         """V, which past the training set grows as a quadratic does."""
@@ -222,7 +234,8 @@ class Regression:
         """Equation 4, with V of whichever order has the least Bellman error and the right sign."""
         bases, found = self.bases, []
         ahead = bases.features(actions) @ self.weights * bases.weights[:, None]
-        fitted = bases.orthonormal.T @ ahead
+        fitted, points = bases.orthonormal.T @ ahead, len(ahead)
+        reward = float(ahead[:, 0].sum()) / points
         for order in orders:
             j = bases.v_sizes[order]
             step = bases.to_v[:j, :j] @ fitted[:j, : j + 1]
@@ -233,12 +246,12 @@ class Regression:
             backup = np.concatenate([[1.0], discount * v])
             values = bases.v_features[:, :j] @ v * bases.weights
             misfit = ahead[:, : j + 1] @ backup - values
-            error, mean = float(np.sqrt(misfit @ misfit / len(misfit))), float(values.mean())
+            error, mean = sqrt(misfit @ misfit / points), float(values.sum()) / points
             # The Q of an admissible policy is negative definite (Definition 1).
-            is_sound = bool(mean < 0 and (values > -TIE * mean).mean() <= WRONG_SIGN)
+            is_sound = mean < 0 and np.count_nonzero(values > -TIE * mean) <= WRONG_SIGN * points
             theta = self.weights[:, : j + 1] @ backup
             found.append(
-                Evaluation(bases, actions, order, discount, theta, v, error, mean, is_sound)
+                Evaluation(bases, actions, order, discount, theta, v, error, mean, reward, bool(is_sound))
             )
         return min(found, key=lambda each: (not each.is_sound, each.error))
 
@@ -249,13 +262,14 @@ class Regression:
                 break
         return found
 
-    def horizon(self, present: Evaluation) -> float:
-        """For how many steps the first step's reward would have to last, to add up to V."""
-        rewards = self.bases.features(present.actions) @ self.weights[:, 0]
-        return present.mean / min(float((rewards * self.bases.weights).mean()), present.mean * RIDGE)
-
     def improve(self, present: Evaluation, trust: float) -> tuple[Array, Evaluation] | None:
         """A better omega and its Q, within about `trust` of the present actions, if there is one."""
+        for share in BACK_OFF:
+            if found := self._iterate(present, share * trust):
+                break
+        return found
+
+    def _iterate(self, present: Evaluation, trust: float) -> tuple[Array, Evaluation] | None:
         bases, latest, best = self.bases, present, None
         omega = bases.imitate(present.actions, bases.policy_sizes[present.order])
         for _ in range(EVALUATIONS):
