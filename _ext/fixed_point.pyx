@@ -130,9 +130,12 @@ cdef class FixedPointLearner(EpsilonLearner):
         if not (is_time or is_over):
             return False
         self.close_trial()
+        self.choose_next_trial()
+        return True
+
+    cdef inline void choose_next_trial(self) noexcept nogil:
         self.round.is_calm = self.wants_calm()
         self.round.calm_left -= self.round.is_calm
-        return True
 
     cdef int on_schedule(self) noexcept nogil:
         """In `learn`, a round that is due waits for its calm trials."""
@@ -198,6 +201,12 @@ cdef class FixedPointLearner(EpsilonLearner):
             diagonal = new_vector(self.rls.factors.diagonal, self.rls.size)
         return upper.reshape(-1, self.rls.stride), diagonal
 
+    def latest(self):
+        """The last block of samples, as rows."""
+        with self.lock:
+            block = new_vector(self.block, (2 * self.states + self.actions + 2) * LANES)
+        return block.reshape(-1, LANES).T
+
     def report(self):
         """The counts of this round by name, and the record of its latest trials, in order."""
         with self.lock:
@@ -215,3 +224,5 @@ cdef class FixedPointLearner(EpsilonLearner):
     def begin_calm(self, double trials, double steps):
         """From the next trial on, start up to that many calm ones within that many steps."""
         self.round.calm_left, self.round.calm_until = trials, self.steps + steps
+        if self.age < 0:
+            self.choose_next_trial()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlspi._archive import Arrays
+from rlspi._validation import as_positive, check_finite
 from rlspi.agents.takeover import OFFSET, SPREAD, new_supervisor
 from rlspi.task import Task
 
@@ -15,11 +16,15 @@ COVER, SETTLING = 0.7, 4000
 # The doubles that follow one variable's motion, of which the first two are its smoothed value and
 # where that last moved.
 MOTION = 6
+# The share of each sum of squares that version 1 added to it, to outweigh rounding.
+ROUNDING = 1e-13
 
 
 def migrated(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
     if header["version"] == 1 and header["kind"] == "RLSPI":
         return _rlspi_from_version_1(header, dict(arrays))
+    if header["version"] == 1 and header["kind"] == "ClassicRLSPI":
+        return _classic_from_version_1(header, dict(arrays))
     return header, arrays
 
 
@@ -50,3 +55,28 @@ def _rlspi_from_version_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[
     }
     takeover = {"incident": None, "open_loop_is_safe": False, "goes_on": False}
     return header | {"policies": policies, "takeover": takeover}, arrays
+
+
+def _classic_from_version_1(
+    header: dict[str, Any], arrays: Arrays
+) -> tuple[dict[str, Any], Arrays]:
+    """It goes on as Algorithm 1. Where it summed the inverse of P, that becomes P's factors."""
+    settings, progress = header["settings"] | {"method": "factored"}, arrays["state/progress"]
+    arrays |= {"state/probability": progress[:1], "state/progress": progress[1:]}
+    if "state/information" in arrays:
+        size, packed = len(arrays["settings/q_basis"]), arrays.pop("state/information")
+        if packed.shape != (size * (size + 3) // 2,):
+            raise ValueError("its q_basis is too long or too short for its sums")
+        diagonal = arrays["state/diagonal"].copy()
+        upper = arrays["state/upper"].reshape(len(diagonal), -1).copy()
+        sums = np.zeros((size, size + 1))
+        sums[np.triu_indices(size, 0, size + 1)] = check_finite(packed, "information", 1e300)
+        ridge = 1 / as_positive(settings["covariance"], "covariance") + ROUNDING * sums.diagonal()
+        # The inverse of P is R' R, so U D U' has U = R^-1 diag(R) and D = diag(R)^-2.
+        gram = sums[:, :size] + np.triu(sums[:, :size], 1).T + np.diag(ridge)
+        inverse = np.triu(np.linalg.inv(np.linalg.cholesky(gram).T))
+        upper[size, :size] = inverse @ (inverse.T @ (sums[:, size] + ridge * upper[size, :size]))
+        upper[:size, :size] = (inverse / inverse.diagonal()).T
+        diagonal[:size] = inverse.diagonal() ** 2
+        arrays |= {"state/upper": upper.ravel(), "state/diagonal": diagonal}
+    return header | {"settings": settings}, arrays

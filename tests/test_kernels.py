@@ -153,9 +153,65 @@ def test_the_sweep_is_equation_9(n, m, seed):
     assert_allclose(swept, equation_9(theta, omega, points, phi, psi, 0.05), atol=1e-12)
 
 
+@given(st.integers(1, 3), st.integers(1, 3), st.integers(0, 10**6))
+def test_the_sweep_gives_the_slope_and_curvature_of_q_in_each_action(n, m, seed):
+    rng, phi = np.random.default_rng(seed), PolynomialBasis(n + m, 4).exponents
+    z, theta = rng.uniform(-1, 1, (9, n + m)), rng.normal(size=len(phi))
+    sweep = Sweep(phi, np.eye(n, dtype=int), z[:, :n], [-9.0] * m, [9.0] * m)
+    slope, bend = sweep.derivatives(theta, z[:, n:].copy())
+    for j, step in enumerate(1e-5 * np.eye(n + m)[n:]):
+        above, at, below = (derivatives(z + k * step, phi, n + j) @ theta for k in (1, 0, -1))
+        assert_allclose(slope[:, j], at, atol=1e-12)
+        assert_allclose(bend[:, j], (above - below) / 2e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["printed", "factored"])
+@pytest.mark.parametrize("size", [*range(1, 18), 49])
+def test_p_changes_at_each_step_as_equation_7_prints_it(size, method):
+    phi, rng = PolynomialBasis(3, (2, 4, 6)).exponents[:size], np.random.default_rng(size)
+    basis = PolynomialBasis(3, exponents=phi)
+    agent, _ = rlspi.paper.experiment(0, method=method, q_basis=basis, covariance=10.0)
+    theta, p, policy = np.zeros(size), 10 * np.eye(size), agent.policy
+    for t in range(75):
+        x, u, reward, after = np.split(rng.uniform(-0.8, 0.8, 6), [2, 3, 4])
+        agent.observe(x, u, reward, after)
+        s = monomials(np.r_[x, u], phi) - monomials(np.r_[after, policy(after)], phi)
+        theta, p = equation_7(theta, p, s, reward[0])
+        if t < 35 or t == 74:  # one at a time, and then a whole block and a part
+            assert_allclose(agent._method.covariance, p, atol=1e-11)
+    assert_allclose(agent.q(x, u), monomials(np.r_[x, u], phi) @ theta, atol=1e-10)
+
+
+@pytest.mark.parametrize("forgetting", [1.0, 0.999])
+@pytest.mark.parametrize(("n", "m"), [(1, 1), (2, 1), (2, 2), (4, 1)])
+def test_the_fixed_point_kernel_is_weighted_least_squares_on_every_target(n, m, forgetting):
+    rng, task = np.random.default_rng(n), rlspi.Task(([-1] * n, [1] * n), ([-1] * m, [1] * m))
+    agent = rlspi.ClassicRLSPI(task, 0, improve_every=None, forgetting=forgetting)
+    z, after = rng.uniform(-1, 1, (555, n + m)), rng.uniform(-1, 1, (555, n))
+    rewards, ended = rng.normal(size=555), rng.random(555) < 0.1
+    agent.fit(z[:, :n], z[:, n:], rewards, after, ended)
+    phi = agent._method._bases.q_exponents
+    chi = phi[~phi[:, n:].any(1)][1:, :n]
+    targets = np.c_[rewards, monomials(after, chi) * ~ended[:, None]]
+    weights = forgetting ** (np.arange(555)[::-1, None] / 2) / (0.05 + (z * z).sum(1)[:, None])
+    expected = np.linalg.lstsq(monomials(z, phi) * weights, targets * weights)[0]
+    upper = agent._core.factors()[0]
+    assert_allclose(upper[len(phi) : len(phi) + 1 + len(chi), : len(phi)].T, expected, atol=1e-5)
+
+
+def test_the_record_of_trials_keeps_the_latest_in_order():
+    agent = rlspi.ClassicRLSPI(rlspi.Task((-1, 1), (-1, 1), discount=0.5), improve_every=None)
+    for trial in range(300):
+        for x, after in ((0.8, 0.4), (0.4, 0.2)):
+            agent.observe(x, agent.act(x), -trial, after, after == 0.2)
+    expected = [[0.8, 0.2, -1.5 * trial, 0, 2, 0, 1, 0] for trial in range(44, 300)]
+    assert_allclose(agent._core.report()[1], expected)
+
+
+@pytest.mark.parametrize("method", ["printed", "factored"])
 @pytest.mark.parametrize("reset", [True, False])
-def test_the_classic_agent_is_algorithm_1(reset):
-    agent, plant = rlspi.paper.experiment(0, reset_covariance=reset, covariance=1e4)
+def test_the_classic_agent_is_algorithm_1(reset, method):
+    agent, plant = rlspi.paper.experiment(0, method=method, reset_covariance=reset, covariance=1e4)
     phi, psi = PolynomialBasis(3, (2, 4, 6)).exponents, PolynomialBasis(2, (1, 3, 5)).exponents
     grid = [(a, b) for a in np.linspace(-0.1, 0.1, 11) for b in np.linspace(-0.1, 0.1, 11)]
     theta, p, omega = np.zeros(49), 1e4 * np.eye(49), np.array([[-0.3, -0.3] + [0.0] * 10])

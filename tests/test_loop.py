@@ -33,10 +33,12 @@ def start(rng):
     return [-0.2, 0.2]
 
 
-@pytest.fixture(params=["classic", "printed", "default"])
+@pytest.fixture(params=["classic", "printed", "fixed_point", "default"])
 def make(request):
     if request.param == "default":
         return lambda: RLSPI(SPRING.task, 3, trial_length=50)
+    if request.param == "fixed_point":
+        return lambda: ClassicRLSPI(SPRING.task, 3, initial_policy=[[0.3, 0.3]], trial_length=50)
     reset = request.param == "classic"
     return lambda: rlspi.paper.experiment(3, trial_length=50, reset_covariance=reset)[0]
 

@@ -143,7 +143,9 @@ class ClassicRLSPI(Agent):
         common = self._initial, fallback, reach(task, REACH), rng, self._settings
         self._method: Printed | Rounds
         if method == "fixed_point":
-            points = task.scaling.to_scaled(given["training_set"]) if "training_set" in given else None
+            points = (
+                task.scaling.to_scaled(given["training_set"]) if "training_set" in given else None
+            )
             bases = Bases(task, given.get("q_basis"), given.get("policy_basis"), points)
             self._method = Rounds(bases, *common)
         else:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,9 +18,8 @@ from rlspi._validation import Array, check_finite
 EARNED, WEIGHT, STEPS, CALM, FAILED, SETTLED = range(-6, 0)
 # A policy answers for a failure from within this share of the bounds. Further out, none may hold.
 COVER = 0.7
-# Scores are shares of the trial's own V plus this share of the usual one, so that trials from near
-# the target are not all noise. A failure has the lowest.
-USUAL, LOWEST = 0.5, -3.0
+# Scores are in units of the usual V, and at most this large. A failure has the lowest.
+LARGEST = 100.0
 # A mean score is lower if it is this many standard errors lower. A few trials may agree by chance,
 # so each is taken to scatter by at least this much.
 SIGNIFICANT, LEAST_SCATTER = 2.0, 0.05
@@ -45,6 +43,8 @@ class Earnings:
         if self.rows.ndim != 2 or self.rows.shape[1] != self.box.size - EARNED:
             raise ValueError(f"the record of trials has shape {self.rows.shape}")
         check_finite(self.rows, "the record of trials", np.finfo(float).max)
+        if self.step.shape != (1,):
+            raise ValueError(f"the step of a record has shape {self.step.shape}")
 
     @property
     def failures(self) -> int:
@@ -69,36 +69,35 @@ class Earnings:
         rows, n = self.rows, self.box.shape[1]
         states = np.clip(rows[:, : 2 * n], -FAR, FAR).reshape(-1, n)
         first, last = value(states).reshape(-1, 2).T
-        gain, scale = rows[:, EARNED] + rows[:, WEIGHT] * last - first, abs(first) + USUAL * usual
-        shares = np.where(rows[:, FAILED], LOWEST, np.clip(gain / scale, LOWEST, -LOWEST))
+        gain = rows[:, EARNED] + rows[:, WEIGHT] * last - first
+        most = LARGEST * usual
+        shares = np.where(rows[:, FAILED], -most, np.clip(gain, -most, most)) / usual
         calm = rows[:, CALM] > 0
-        return Scores(self, shares[~calm], shares[calm], rows[calm, :n], (first + gain)[calm], calm)
+        returns = np.where(rows[:, FAILED], -np.inf, first + gain)[calm]
+        return Scores(self.exploration, shares[~calm], shares[calm], rows[calm, :n], returns)
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Of the trials that explored and of the calm ones; and the latter's starts and returns."""
+    """Of the trials that explored and of the calm ones; and the latter's starts and returns.
 
-    earnings: Earnings
+    A failure's return is minus infinity.
+    """
+
+    exploration: Array
     exploring: Array
     calm: Array
     starts: Array
     returns: Array
-    is_calm: Any
-
-    @property
-    def surprise(self) -> float:
-        """How far the trials were from what V foretold."""
-        return float(np.abs(np.concatenate([self.exploring, self.calm])).mean())
 
     def is_below(self, other: Scores) -> bool:
-        is_alike = np.array_equal(self.earnings.exploration, other.earnings.exploration)
+        is_alike = np.array_equal(self.exploration, other.exploration)
         if is_alike and _is_lower(self.exploring, other.exploring):
             return True
         k = min(len(self.calm), len(other.calm))
         if not k or np.abs(self.starts[:k] - other.starts[:k]).max() > SAME_START:
             return _is_lower(self.calm, other.calm)
-        failed = [each.earnings.rows[each.is_calm, FAILED][:k] > 0 for each in (self, other)]
+        failed = [np.isinf(each.returns[:k]) for each in (self, other)]
         if failed[0].sum() != failed[1].sum():
             return bool(failed[0].sum() > failed[1].sum())
         ours, theirs = (each.returns[:k][~(failed[0] | failed[1])].sum() for each in (self, other))

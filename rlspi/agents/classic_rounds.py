@@ -17,7 +17,7 @@ from rlspi._ext.rls import Recursion
 from rlspi._validation import Array, as_count, as_positive
 from rlspi.agents.base import seeds
 from rlspi.agents.classic_earnings import COVER, Earnings
-from rlspi.agents.classic_values import COVARIANCE, FLOOR, Bases, Evaluation, Regression
+from rlspi.agents.classic_values import COVARIANCE, Bases, Evaluation, Regression
 from rlspi.agents.takeover import CAUSES, OFFSET, TOLERANCES, new_supervisor
 from rlspi.errors import DivergenceError
 from rlspi.policy import Policy
@@ -27,6 +27,8 @@ from rlspi.results import Verdict
 TRIAL_LENGTH, KEPT_TRIALS = 10, 256
 # Samples are used if x, and x', are within this many half-widths of the middle of the bounds.
 NEAR, NEXT_NEAR = 1.3, 1.6
+# A sample weighs 1 / (this + |(x, u)|^2). With less, the sensors' noise near the target would rule.
+SAMPLE_FLOOR = 0.05
 # A round explores for this share of all the steps so far, within these limits, and with forgetting
 # for at most a quarter of the memory.
 GROWTH, SHORTEST, LONGEST = 0.15, 200, 20_000
@@ -40,7 +42,7 @@ HORIZONS, WINDOWS, MOST_WINDOWS = 2.0, (40.0, 500.0), 10
 # in a row. After this many, the best acts again, as its own record may be out of date.
 TRUST, MOST_WITHDRAWN = 0.3, 2
 # A policy that has yet to act passes if it is this near to one that did, in half-widths, or if Q
-# foretold the trials of that one to within this share.
+# foretold the latest rewards of that one to within this share.
 SAME, FORETOLD = 0.02, 0.02
 # It takes this many trials to judge a policy.
 LEAST_TRIALS = 5
@@ -72,7 +74,7 @@ FINDINGS = REASONS | {
     "initial_policy. No trial was long and calm enough to show that it settles.",
     "settled": "In its trials the policy earned no less than the one before it, or than "
     "initial_policy, and with no exploration the plant settled.",
-    "foretold": "This policy has yet to act. It improves on one whose trials bore out its Q.",
+    "foretold": "This policy has yet to act. It improves on one whose rewards bore out its Q.",
 }
 
 
@@ -121,7 +123,7 @@ class Rounds:
                 "capacity": KEPT_TRIALS,
                 "trial_length": TRIAL_LENGTH,
                 "discount": task.discount,
-                "floor": FLOOR,
+                "floor": SAMPLE_FLOOR,
                 "radius": RADIUS,
                 "has_calm_trials": self._has_calm_trials,
             },
@@ -152,7 +154,9 @@ class Rounds:
     def q(self, z: Array) -> Array:
         bases = self._bases
         actions = bases.actions(self.policy)
-        regression = Regression(bases, *self.core.factors(), actions)
+        regression = Regression(
+            bases, *self.core.factors(), actions, self.core.buffers()["exploration"]
+        )
         theta = regression.evaluate(actions, regression.orders, bases.task.discount).theta
         return bases.phi(bases.task.scaling.to_scaled(z)) @ theta
 
@@ -184,10 +188,10 @@ class Rounds:
         earnings = Earnings(rows, exploration, step, self._box)
         judged = self._acting
         actions = bases.actions(judged)
-        regression = Regression(bases, *core.factors(), actions)
-        present, surprise = regression.evaluate_soundly(actions), np.inf
+        regression = Regression(bases, *core.factors(), actions, exploration)
+        present, has_held = regression.evaluate_soundly(actions), False
         if len(rows) >= LEAST_TRIALS and exploration.any():
-            surprise = self._judge(earnings, present)
+            has_held = self._judge(earnings, present)
             if self._acting is not judged:
                 present = regression.evaluate_soundly(bases.actions(self._acting))
         standing.degree = regression.degree
@@ -202,14 +206,14 @@ class Rounds:
             standing.window = min(max(HORIZONS * present.horizon, WINDOWS[0]), WINDOWS[1])
             is_rerun = standing.withdrawn == MOST_WITHDRAWN and needs_samples
             if proposes and (counts["used"] or not needs_samples) and not is_rerun:
-                self._propose(regression, present, surprise)
+                self._propose(regression, present, has_held)
         if core.adaptive and counts["used"] < LEAST_USED * earnings.exploring_steps:
             share = max(counts["used"] / earnings.exploring_steps, LEAST_USED**2)
             core.buffers()["exploration"][:] *= share
         self._install(begins_round=True)
 
-    def _judge(self, earnings: Earnings, present: Evaluation) -> float:
-        """Keep or withdraw the acting policy. Return how far off Q was about its trials."""
+    def _judge(self, earnings: Earnings, present: Evaluation) -> bool:
+        """Keep or withdraw the acting policy. Return whether it is kept, with no fault."""
         standing, records = self._standing, self._records
         if "start" in records and earnings.step[0] - records["start"].step[0] > self._memory:
             del records["start"]  # the plant may have changed since
@@ -218,17 +222,19 @@ class Rounds:
         fault = "runaway" if earnings.failures else "mismatch" if earnings.unsettled else ""
         if standing.is_on_trial or standing.is_best_learned:
             roles = ["best", "start"] if standing.is_on_trial else ["start"]
-            rivals = (records[role].scored(present.value, usual) for role in roles if role in records)
+            rivals = (
+                records[role].scored(present.value, usual) for role in roles if role in records
+            )
             is_new_fault = fault and fault not in self._excused()
             if is_new_fault or any(map(scores.is_below, rivals)):
                 self._withdraw(fault if is_new_fault else "worse")
-                return np.inf
+                return False
             standing.of_best = fault or ("settled" if earnings.settled else "earned")
             standing.is_best_learned, standing.is_on_trial = True, False
         else:
             records["start"] = earnings
         self._best, records["best"], standing.withdrawn = self._acting, earnings, 0
-        return np.inf if fault else scores.surprise
+        return not fault
 
     def _excused(self) -> list[str]:
         """A policy may act, though it does not pass, with a fault that the best has too."""
@@ -237,9 +243,11 @@ class Rounds:
             return ["runaway", "mismatch"]
         return ["mismatch"] if best is not None and best.unsettled else []
 
-    def _propose(self, regression: Regression, present: Evaluation, error: float) -> None:
+    def _propose(self, regression: Regression, present: Evaluation, has_held: bool) -> None:
         standing = self._standing
-        has_passed = (standing.of_acting if standing.is_on_trial else standing.of_best) not in REASONS
+        has_passed = (
+            standing.of_acting if standing.is_on_trial else standing.of_best
+        ) not in REASONS
         # A short horizon is a way to a policy that holds the plant, and no way on from one.
         is_short = has_passed and present.discount < self._bases.task.discount
         found = None if is_short else regression.improve(present, TRUST / 2**standing.withdrawn)
@@ -247,7 +255,8 @@ class Rounds:
             self._explain("unstable" if "runaway" in self._excused() else "stalled")
             return
         is_same = has_passed and np.abs(found[1].actions - present.actions).max() < SAME
-        standing.of_acting = "foretold" if is_same or error < FORETOLD else "untested"
+        is_foretold = is_same or (has_held and present.misfit(self.core.latest()) < FORETOLD)
+        standing.of_acting = "foretold" if is_foretold else "untested"
         self._acting, standing.is_on_trial = self._bases.policy(found[0]), True
 
     def _explain(self, finding: str) -> None:

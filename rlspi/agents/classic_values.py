@@ -30,19 +30,19 @@ from rlspi.task import Task
 # its degree in x plus this, by its degree in u; quadratic terms have order 2.
 ACTION_ORDERS = (0, 1, 3, 4, 5)
 # A step costs the square of the number of features, and higher orders were no better.
-MOST_ORDER, MOST_FEATURES = 7, 130
+MOST_ORDER, MOST_FEATURES = 6, 130
 # Errors count relative to FLOOR + |x|^2, as values do, so that the gain at the target is exact.
-FLOOR = 0.05
-# P(0), in these units. A smaller one is a ridge that shows in the gain.
-COVARIANCE = 1e14
-# Training states for each feature of V, and the least in all. They cover these shares of the bounds
-# in turn, as every trial passes near the target.
+FLOOR = 0.02
+# P(0), in these units. A smaller one is a ridge that shows where actions use little of their range.
+COVARIANCE = 1e24
+# Training states for each feature of V, and the least in all, twice over for three states or more.
+# They cover these shares of the bounds in turn, as every trial passes near the target.
 POINTS_EACH, LEAST_POINTS, SHARES = 4, 256, (0.9, 0.9, 0.54, 0.225)
 # An order is in use once a prediction has at most this share of one sample's variance.
-MOST_VARIANCE = 0.125
-# Q is probed this far to each side of the policy. It is unknown there while this share of the
-# variance of P(0) is left.
-PROBE, UNKNOWN = 0.1, 1e-6
+MOST_VARIANCE = 0.3
+# Q is probed to each side of the policy, by half of the exploration but at most this far. It is
+# unknown while a prediction there has this many times one sample's variance.
+PROBE, UNKNOWN = 0.1, 1e6
 # A fit of V may have the wrong sign on this share of the training set.
 WRONG_SIGN = 0.02
 # A policy that holds only part of the bounds has no finite V, but has one over a shorter horizon.
@@ -51,8 +51,6 @@ SHORTER = (1.0, 0.97, 0.9, 0.7)
 EVALUATIONS, SWEEPS = 2, 2
 # If a step does not rank higher, these shares of it are tried in turn.
 BACK_OFF = (1.0, 0.25, 0.05)
-# Where Q is flat or convex in u, a sweep takes this share of the median curvature.
-LEAST_CURVATURE = 0.3
 # The weight of a training state whose action should stay at its bound, where any excess does as well.
 SATURATED = 0.1
 # A policy is ranked by its V less this many times its Bellman error, which adds up over the steps.
@@ -108,15 +106,16 @@ class Bases:
             d: count(n, range(1, d)) if policy is None else len(policy) for d in self.orders
         }
 
-        size = max(LEAST_POINTS, POINTS_EACH * self.chi.outputs) if n < 3 else 0
-        size = size or max(2 * LEAST_POINTS, POINTS_EACH * self.chi.outputs)
+        size = max(LEAST_POINTS * (1 if n < 3 else 2), POINTS_EACH * self.chi.outputs)
         self.points = _cover(scaling.box[:, :n], size) if points is None else points
         self.inner = np.array([self.points.min(0, initial=0), self.points.max(0, initial=0)])
-        self.inner /= max(SHARES)
+        self.inner = scaling.box[:, :n] if points is None else self.inner / max(SHARES)
         self.weights = 1 / (FLOOR + (self.points**2).sum(1))
         self.v_features = self.chi(self.points)
         self.policy_features = Polynomials.features(self.policy_exponents)(self.points)
-        self.sweep = Sweep(self.q_exponents, self.policy_exponents, self.points, self.low, self.high)
+        self.sweep = Sweep(
+            self.q_exponents, self.policy_exponents, self.points, self.low, self.high
+        )
         # The leading part of a QR factorisation is that of the leading columns.
         self.orthonormal, triangle = np.linalg.qr(self.v_features * self.weights[:, None])
         if len(triangle) < self.chi.outputs or not triangle.diagonal().all():
@@ -206,20 +205,30 @@ class Evaluation:
         values: Array = self.bases.chi(within)[:, : len(self.v)] @ self.v * growth
         return values
 
+    def misfit(self, samples: Array) -> float:
+        """How far Q is from equation 4 on rows of (x, u, x', reward, ended), over their rewards."""
+        size = self.bases.phi.inputs
+        rewards, goes_on = samples[:, -2], self.discount * (1 - samples[:, -1])
+        backups = rewards + goes_on * self.value(samples[:, size:-2])
+        errors = np.abs(self.bases.phi(samples[:, :size]) @ self.theta - backups).sum()
+        return float(errors / (np.abs(rewards).sum() + np.finfo(float).tiny))
+
 
 class Regression:
     """b and M, on as many of Q's features as the data has shown, around these actions."""
 
-    def __init__(self, bases: Bases, upper: Array, diagonal: Array, actions: Array) -> None:
+    def __init__(
+        self, bases: Bases, upper: Array, diagonal: Array, actions: Array, exploration: Array
+    ) -> None:
         self.bases, size = bases, len(diagonal)
         factor, weights = upper[:size, :size].T, upper[size : size + 1 + bases.chi.outputs, :size].T
         # With P = U D U', the leading blocks of U and D are those of the leading features alone.
         signs = spread(len(actions), actions.shape[1], len(actions))
-        probes = bases.features(actions + PROBE * signs) * bases.weights[:, None]
+        sizes = exploration / (2 * bases.task.scaling.half_width[bases.task.n_states :])
+        sizes = np.where(sizes > 0, np.minimum(sizes, PROBE), PROBE)
+        probes = bases.features(actions + sizes * signs) * bases.weights[:, None]
         variance = np.cumsum(((probes @ factor) ** 2).mean(0) * diagonal)
-        prior = COVARIANCE * np.cumsum((probes**2).mean(0))
-        last = bases.q_sizes[bases.orders[0]] - 1
-        self.is_known = bool(variance[last] < UNKNOWN * prior[last])
+        self.is_known = bool(variance[bases.q_sizes[bases.orders[0]] - 1] < UNKNOWN)
         self.orders = bases.orders[:1] + [
             d for d in bases.orders[1:] if variance[bases.q_sizes[d] - 1] < MOST_VARIANCE
         ]
@@ -251,7 +260,9 @@ class Regression:
             is_sound = mean < 0 and np.count_nonzero(values > -TIE * mean) <= WRONG_SIGN * points
             theta = self.weights[:, : j + 1] @ backup
             found.append(
-                Evaluation(bases, actions, order, discount, theta, v, error, mean, reward, bool(is_sound))
+                Evaluation(
+                    bases, actions, order, discount, theta, v, error, mean, reward, bool(is_sound)
+                )
             )
         return min(found, key=lambda each: (not each.is_sound, each.error))
 
@@ -292,7 +303,8 @@ class Regression:
             usual = np.partition(np.abs(bend), len(bend) // 2)[len(bend) // 2]
             if not usual > 0:
                 continue
-            curvature = np.maximum(-bend / usual, LEAST_CURVATURE)
+            # Where Q is flat or convex in u, Newton's step would be wild.
+            curvature = np.maximum(-bend / usual, 1)
             move = actions[:, j] + slope / (usual * curvature) - anchor[:, j]
             targets = anchor[:, j] + np.minimum(np.maximum(move, -trust), trust)
             held = (np.abs(wanted - actions[:, j]) > CLOSE) & ((wanted - actions[:, j]) * slope > 0)
