@@ -15,8 +15,6 @@ from rlspi._ext.simd cimport LANES, clip
 from rlspi._ext.sweep cimport Sweep
 from rlspi.capi cimport DUE
 
-import numpy as np
-
 cdef enum:
     # What the last evaluation showed.
     UNTRIED, SOUND, POSITIVE_VALUE, CONVEX, OVERFLOW, SATURATED, RAN_AWAY

@@ -24,16 +24,17 @@ import numpy as np
 
 cdef struct Trial:
     # The discounted sum of rewards, and the discount of what follows, which is 0 after an ending.
+    # `settled` is -1 for a calm trial that had its full time in vain.
     double earned, weight, steps, calm, failed, settled
 
 cdef struct Round:
     double trials, is_calm, calm_until, calm_left, dwell, longest, stayed, used, samples
 
 cdef struct Rules:
-    # How many trials the record holds, and the steps of one that explores.
-    int capacity, trial_length
+    # How many trials the record holds, and the steps of one that explores, as a rule and at most.
+    int capacity, trial_length, longest_astray
     # A sample weighs 1 / (floor + |(x, u)|^2). A state within `radius` of the target has settled,
-    # and one over `jump` from the last starts a new trial. The supervisor has the same units.
+    # and one over `jump` from the last starts a new trial.
     double discount, floor, radius, jump, trip_radius
     bint has_calm_trials
 
@@ -54,7 +55,7 @@ cdef class FixedPointLearner(EpsilonLearner):
         self, Polynomials phi, Polynomials chi, Recursion rls, Supervisor supervisor, region,
         Rules rules,
     ):
-        """`region` is the low and high ends of the x, and then of the x', that are learned from."""
+        """`region` is three boxes as (low, high): the x and x' to learn from, and the bounds."""
         self.phi, self.chi, self.rls, self.supervisor = phi, chi, rls, supervisor
         self.rules, self.region = rules, self.arena.floats(region)
         self.width = 2 * self.states + sizeof(Trial) // sizeof(double)
@@ -80,8 +81,8 @@ cdef class FixedPointLearner(EpsilonLearner):
     cdef int observe(
         self, const double *x, const double *u, double reward, const double *x_next, bint terminated
     ) noexcept nogil:
-        if not self.driving:
-            self.round.is_calm = False
+        if self.round.is_calm and not self.driving:
+            self.round.is_calm = self.trial.steps = 0  # the user's own loop has taken over
         if self.acted:
             self.note(x, reward, x_next, terminated)
         return Learner.observe(self, x, u, reward, x_next, terminated)
@@ -106,14 +107,25 @@ cdef class FixedPointLearner(EpsilonLearner):
         trial.earned += trial.weight * reward
         trial.weight *= 0 if terminated else self.rules.discount
         trial.steps += 1
-        # A stray reading sets the count back a little, and a swing through the target gains nothing.
+        # A stray reading sets the count back a little, and a swing past the target gains nothing.
         self.round.stayed = max(self.round.stayed + (1 if distance < self.rules.radius else -8), 0)
         trial.failed = not is_within(x_next, self.reach, self.reach + n, n) or (
             terminated and distance > self.rules.trip_radius
         )
         trial.settled = not trial.failed and (terminated or self.round.stayed >= self.round.dwell)
-        if terminated or trial.failed or not trial.calm and trial.steps >= self.rules.trial_length:
+        if trial.calm and not trial.settled and trial.steps >= self.round.longest:
+            trial.settled = -1
+        if terminated or trial.failed or not (
+            trial.calm or trial.steps < self.rules.trial_length or self.is_astray()
+        ):
             self.close_trial()
+
+    cdef inline bint is_astray(self) noexcept nogil:
+        """A trial that has left the bounds is followed, to see whether it comes back."""
+        cdef int n = self.states
+        return 0 < self.trial.steps < self.rules.longest_astray and not is_within(
+            self.ends + n, self.region + 4 * n, self.region + 5 * n, n
+        )
 
     cdef void close_trial(self) noexcept nogil:
         cdef int64_t place = <int64_t>self.round.trials % self.rules.capacity
@@ -126,7 +138,7 @@ cdef class FixedPointLearner(EpsilonLearner):
         if self.round.is_calm:
             is_time = self.is_calm_done()
         elif self.rules.has_calm_trials and is_exploring(self):
-            is_time = age >= self.rules.trial_length
+            is_time = age >= self.rules.trial_length and not self.is_astray()
         if not (is_time or is_over):
             return False
         self.close_trial()
@@ -147,7 +159,7 @@ cdef class FixedPointLearner(EpsilonLearner):
         return self.round.calm_left > 0 and self.steps < self.round.calm_until
 
     cdef inline bint is_calm_done(self) noexcept nogil:
-        return self.trial.settled or self.trial.failed or self.trial.steps >= self.round.longest
+        return self.trial.settled != 0 or self.trial.failed != 0
 
     cdef bint admit(self, double *sample, int choice) noexcept nogil:
         """A polynomial fitted far outside the bounds would be poor within them."""

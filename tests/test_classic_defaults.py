@@ -3,6 +3,7 @@
 import json
 import pickle
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.linalg import solve_discrete_are
 
 import rlspi
 from rlspi import ClassicRLSPI, DivergenceError, Plant, Task
-from rlspi.agents.classic_earnings import Earnings
+from rlspi.agents.classic_earnings import FAILED, Earnings
 from rlspi.agents.classic_values import Regression
 
 DATA = Path(__file__).parent / "data"
@@ -129,8 +130,39 @@ def test_a_recording_gives_a_policy_that_passes_only_once_it_has_acted():
     agent = ClassicRLSPI(LINE, 0, initial_policy=[[0.4]])
     assert agent.fit(x, u, -(x * x + u * u)[:, 0], 1.1 * x + u).cause == "untested"
     assert agent.policy.gain == pytest.approx(riccati(1.1), abs=1e-4)
-    agent.learn(line(), 1000)
+    agent.learn(line(), 2000)
     assert agent.policy.passed
+
+
+def test_a_policy_from_a_recording_is_compared_with_the_start_too(propose):
+    propose(0.33)
+    x, u = np.random.default_rng(0).uniform(-1, 1, (2, 300, 1))
+    agent = ClassicRLSPI(LINE, 0, initial_policy=[[0.4]])
+    agent.fit(x, u, -(x * x + u * u)[:, 0], 1.1 * x + u)
+    agent.learn(line(), 2000)
+    assert agent.policy.gain == pytest.approx(0.4)
+
+
+def test_a_short_schedule_and_the_plants_own_time_limit_still_let_it_pass():
+    assert trained(improve_every=7).policy.passed
+    calls = count(1)
+    agent = ClassicRLSPI(LINE, 0, initial_policy=[[0.4]])
+    plant = line()
+    plant.truncated = lambda: next(calls) % 15 == 0
+    agent.learn(plant, 2000)
+    assert agent.policy.passed
+
+
+def test_a_trial_that_leaves_the_bounds_is_followed_until_it_runs_away():
+    agent = ClassicRLSPI(LINE, 0, exploration=1e-3)
+    agent.learn(line(reset=lambda rng: 0.6), 100, improve=False)
+    assert agent._core.report()[1][:, FAILED].all()
+
+
+def test_a_loop_that_takes_over_from_a_calm_trial_explores():
+    agent = trained(205)
+    assert agent._core.report()[0]["is_calm"]
+    assert len({agent.act(0.0).item() for _ in range(5)}) == 5
 
 
 def test_a_recording_with_no_excitation_changes_nothing():

@@ -193,7 +193,7 @@ def test_the_fixed_point_kernel_is_weighted_least_squares_on_every_target(n, m, 
     phi = agent._method._bases.q_exponents
     chi = phi[~phi[:, n:].any(1)][1:, :n]
     targets = np.c_[rewards, monomials(after, chi) * ~ended[:, None]]
-    weights = forgetting ** (np.arange(555)[::-1, None] / 2) / (0.05 + (z * z).sum(1)[:, None])
+    weights = forgetting ** (np.arange(555)[::-1, None] / 2) / (0.08 + (z * z).sum(1)[:, None])
     expected = np.linalg.lstsq(monomials(z, phi) * weights, targets * weights)[0]
     upper = agent._core.factors()[0]
     assert_allclose(upper[len(phi) : len(phi) + 1 + len(chi), : len(phi)].T, expected, atol=1e-5)

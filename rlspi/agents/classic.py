@@ -78,7 +78,7 @@ class ClassicRLSPI(Agent):
         learning_rate: alpha. By default, the largest that the curvature of Q makes safe.
         sweeps: Passes over the training set in each improvement; 1 if not given.
         improve_every: K_update, or None to improve only when `improve` is called. "auto" is a
-            growing interval; in Algorithm 1, 200.
+            growing interval; in Algorithm 1, 200. The fixed-point method takes at least 60 steps.
         trial_length: T_trial, or `math.inf`. By default short trials alternate with long ones that
             have no noise; in Algorithm 1 it is 1,000.
         exploration: The largest noise on each action. By default, a tenth of its range, or less if

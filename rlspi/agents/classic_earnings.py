@@ -54,12 +54,12 @@ class Earnings:
 
     @property
     def settled(self) -> int:
-        return int(self.rows[:, CALM] @ self.rows[:, SETTLED])
+        return int(self.rows[:, CALM] @ (self.rows[:, SETTLED] > 0))
 
     @property
     def unsettled(self) -> int:
-        """The calm trials that ran out of time."""
-        return int(self.rows[:, CALM] @ (1 - self.rows[:, FAILED])) - self.settled
+        """The calm trials that had their full time in vain, and were not cut short."""
+        return int((self.rows[:, SETTLED] < 0).sum())
 
     @property
     def exploring_steps(self) -> float:

@@ -23,12 +23,12 @@ from rlspi.errors import DivergenceError
 from rlspi.policy import Policy
 from rlspi.results import Verdict
 
-# Short trials cover the bounds, and the record holds this many.
-TRIAL_LENGTH, KEPT_TRIALS = 10, 256
+# Short trials cover the bounds, and one that leaves them may go on. The record holds this many.
+TRIAL_LENGTH, LONGEST_ASTRAY, KEPT_TRIALS = 10, 40, 256
 # Samples are used if x, and x', are within this many half-widths of the middle of the bounds.
 NEAR, NEXT_NEAR = 1.3, 1.6
 # A sample weighs 1 / (this + |(x, u)|^2). With less, the sensors' noise near the target would rule.
-SAMPLE_FLOOR = 0.05
+SAMPLE_FLOOR = 0.08
 # A round explores for this share of all the steps so far, within these limits, and with forgetting
 # for at most a quarter of the memory.
 GROWTH, SHORTEST, LONGEST = 0.15, 200, 20_000
@@ -44,7 +44,7 @@ TRUST, MOST_WITHDRAWN = 0.3, 2
 # A policy that has yet to act passes if it is this near to one that did, in half-widths, or if Q
 # foretold the latest rewards of that one to within this share.
 SAME, FORETOLD = 0.02, 0.02
-# It takes this many trials to judge a policy.
+# It takes this many trials to judge a policy, so no round is shorter.
 LEAST_TRIALS = 5
 # If less than this share of the steps stay near the bounds, the default exploration is too large.
 LEAST_USED = 0.25
@@ -61,6 +61,7 @@ REASONS = {
     "positive": "Q is not negative on the training set. Check the reward's sign, and that "
     "initial_policy stabilises the plant.",
     "untested": "This policy has yet to act. It is judged once it has.",
+    "unproven": "initial_policy acts, as no learned policy has yet been shown to do as well.",
     "stalled": "No better policy than initial_policy has been found yet.",
     "unstable": "The plant trips or runs away under initial_policy, and no better one was found.",
     "worse": f"The learned policy earned less than the one before it. {_CAUTION}",
@@ -117,7 +118,7 @@ class Rounds:
             bases.chi,
             Recursion(bases.phi.outputs, COVARIANCE, self._forgetting, 1 + bases.chi.outputs),
             new_supervisor(task, has_initial=False),
-            self._box.mean(0) + np.array([[-NEAR], [NEAR], [-NEXT_NEAR], [NEXT_NEAR]]),
+            self._box.mean(0) + np.array([[-NEAR], [NEAR], [-NEXT_NEAR], [NEXT_NEAR], [-1], [1]]),
             {
                 **{name: TOLERANCES[name] for name in ("jump", "trip_radius")},
                 "capacity": KEPT_TRIALS,
@@ -125,6 +126,7 @@ class Rounds:
                 "discount": task.discount,
                 "floor": SAMPLE_FLOOR,
                 "radius": RADIUS,
+                "longest_astray": LONGEST_ASTRAY,
                 "has_calm_trials": self._has_calm_trials,
             },
         )
@@ -133,6 +135,10 @@ class Rounds:
     @property
     def _is_trial_acting(self) -> bool:
         return self._standing.is_on_trial and self._standing.set_aside is None
+
+    @property
+    def _finding(self) -> str:
+        return self._standing.of_acting if self._is_trial_acting else self._standing.of_best
 
     @property
     def policy(self) -> Policy:
@@ -145,7 +151,7 @@ class Rounds:
         if self.core.supervisor.finding:
             self._heed_supervisor()
         standing, samples = self._standing, int(self.core.report()[0]["samples"])
-        finding = standing.of_acting if self._is_trial_acting else standing.of_best
+        finding = self._finding
         cause = finding if finding in REASONS else ""
         return Verdict(
             not cause, cause, FINDINGS[finding], self.core.steps, samples, standing.degree
@@ -196,7 +202,8 @@ class Rounds:
                 present = regression.evaluate_soundly(bases.actions(self._acting))
         standing.degree = regression.degree
         is_unsound = regression.is_known and not present.is_sound
-        is_failing = self._acting is self._start and "runaway" in self._excused()
+        is_start = not (standing.is_on_trial or standing.is_best_learned)
+        is_failing = is_start and "runaway" in self._excused()
         standing.strikes = standing.strikes + 1 if is_unsound or is_failing else 0
         if not regression.is_known:
             self._explain("excitation")
@@ -220,6 +227,11 @@ class Rounds:
         usual = abs(present.mean) / float(self._bases.weights.mean()) + np.finfo(float).tiny
         scores = earnings.scored(present.value, usual)
         fault = "runaway" if earnings.failures else "mismatch" if earnings.unsettled else ""
+        if standing.is_on_trial and "best" not in records:
+            # It came from a recording. The start must act too, before the two can be compared.
+            self._withdraw("unproven")
+            standing.withdrawn = MOST_WITHDRAWN
+            return False
         if standing.is_on_trial or standing.is_best_learned:
             roles = ["best", "start"] if standing.is_on_trial else ["start"]
             rivals = (
@@ -245,9 +257,7 @@ class Rounds:
 
     def _propose(self, regression: Regression, present: Evaluation, has_held: bool) -> None:
         standing = self._standing
-        has_passed = (
-            standing.of_acting if standing.is_on_trial else standing.of_best
-        ) not in REASONS
+        has_passed = self._finding not in REASONS
         # A short horizon is a way to a policy that holds the plant, and no way on from one.
         is_short = has_passed and present.discount < self._bases.task.discount
         found = None if is_short else regression.improve(present, TRUST / 2**standing.withdrawn)
@@ -302,7 +312,7 @@ class Rounds:
     def _length(self) -> int:
         """For how many steps a round explores."""
         if self._period != "auto":
-            return int(self._period or NEVER)
+            return max(int(self._period or NEVER), (LEAST_TRIALS + 1) * TRIAL_LENGTH)
         return int(max(min(GROWTH * self.core.steps, LONGEST, self._memory / 4), SHORTEST))
 
     def begin_run(self) -> None:
@@ -320,7 +330,8 @@ class Rounds:
             self.improve(proposes=False)
         if self._is_trial_acting:
             self._standing.set_aside = self.core.steps
-            self._explain("untested")
+            if self._standing.of_best in ("untried", "excitation", "stalled"):
+                self._explain("unproven")
             self._install(begins_round=False)
 
     def end_fit(self) -> None:

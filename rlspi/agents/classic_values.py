@@ -26,8 +26,8 @@ from rlspi.policy import Policy
 from rlspi.policy.laws import PolynomialLaw
 from rlspi.task import Task
 
-# Q is a sum over many steps in x but over one in u, so it needs fewer powers of u. A term's order is
-# its degree in x plus this, by its degree in u; quadratic terms have order 2.
+# Q is a sum over many steps in x but over one in u, so it needs fewer powers of u. A term's order
+# is its degree in x plus this, by its degree in u; quadratic terms have order 2.
 ACTION_ORDERS = (0, 1, 3, 4, 5)
 # A step costs the square of the number of features, and higher orders were no better.
 MOST_ORDER, MOST_FEATURES = 6, 130
@@ -51,7 +51,7 @@ SHORTER = (1.0, 0.97, 0.9, 0.7)
 EVALUATIONS, SWEEPS = 2, 2
 # If a step does not rank higher, these shares of it are tried in turn.
 BACK_OFF = (1.0, 0.25, 0.05)
-# The weight of a training state whose action should stay at its bound, where any excess does as well.
+# The weight of a training state whose action should stay at its bound, where any excess will do.
 SATURATED = 0.1
 # A policy is ranked by its V less this many times its Bellman error, which adds up over the steps.
 # A new one must rank as high as the old, but for this share.
@@ -274,7 +274,7 @@ class Regression:
         return found
 
     def improve(self, present: Evaluation, trust: float) -> tuple[Array, Evaluation] | None:
-        """A better omega and its Q, within about `trust` of the present actions, if there is one."""
+        """A better omega and its Q, within about `trust` of the present actions, or None."""
         for share in BACK_OFF:
             if found := self._iterate(present, share * trust):
                 break
