@@ -245,6 +245,28 @@ def test_a_policy_that_trips_the_plant_while_exploring_is_withdrawn(propose):
                     break
         agent.improve()
     assert agent._method._standing.of_best == "runaway"
+    assert agent._method._best.gain == pytest.approx(0.4)
+
+
+def test_a_step_that_its_own_evaluation_ranks_lower_never_reaches_the_plant(monkeypatch):
+    agent = ClassicRLSPI(LINE, 0, initial_policy=[[0.6]], improve_every=None)
+    agent.learn(line(), 500)
+    monkeypatch.setattr(Regression, "_sweep", lambda _, theta, omega, *rest: 0.8 * omega)
+    assert agent.improve().cause == "stalled"
+    assert agent.policy.gain == pytest.approx(0.6)
+
+
+def test_a_policy_that_has_passed_is_not_improved_over_a_short_horizon(monkeypatch):
+    agent = trained()
+    monkeypatch.setattr("rlspi.agents.classic_values.SHORTER", (0.9,))
+    agent.learn(line(), 2000)
+    assert agent.policy.gain == pytest.approx(riccati(1.1), abs=1e-4)
+
+
+def test_a_start_that_keeps_running_away_with_nothing_better_is_divergence(monkeypatch):
+    monkeypatch.setattr(Regression, "improve", lambda *_: None)
+    with pytest.raises(DivergenceError, match="runs away under initial_policy"):
+        ClassicRLSPI(LINE, 0).learn(line(), 20_000)
 
 
 def test_a_start_that_does_not_hold_the_plant_is_named():

@@ -295,7 +295,7 @@ class Rounds:
         def watch() -> None:
             region = COVER * self._box * ("runaway" not in excused)
             window = 0 if excused else round(standing.window)
-            core.supervisor.watch(region, 0, True, window, OFFSET, RADIUS)
+            core.supervisor.watch(region, np.zeros(region.shape[1]), True, window, OFFSET, RADIUS)
             core.supervisor.set_role(self._is_trial_acting or standing.is_best_learned, False)
             if begins_round:
                 due = min(core.steps + self._length(), NEVER)
@@ -339,7 +339,7 @@ class Rounds:
             self.improve(needs_samples=False)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array], dict[str, Policy]]:
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for role, record in self._records.items():
             arrays |= {f"{role}/{name}": getattr(record, name) for name in RECORDED}
         policies = {"start": self._start, "standby": self._best, "acting": self._acting}

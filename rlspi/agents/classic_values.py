@@ -140,7 +140,7 @@ class Bases:
         weighted = psi.T * weights
         gram = weighted @ psi
         gram.flat[:: size + 1] += RIDGE * gram.diagonal() + np.finfo(float).tiny
-        return np.linalg.solve(gram, weighted @ targets)
+        return np.asarray(np.linalg.solve(gram, weighted @ targets), float)
 
     def imitate(self, actions: Array, size: int) -> Array:
         """omega, from the actions that are within their bounds."""
