@@ -5,7 +5,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 # Bits of the value that `act` and `observe` return; 0 is the ordinary case.
 cdef enum:
     FALLBACK = 1  # x was outside the safe bounds, so the initial policy acted
-    DUE = 2  # the schedule asks for `agent.improve()`, or ClassicRLSPI has diverged
+    DUE = 2  # the schedule asks for `agent.improve()`, or Algorithm 1 has diverged
     RUNAWAY = 4  # x_next is far outside the state bounds
     BAD_INPUT = 8  # a value was not finite; nothing was done
     BUSY = 16  # the agent is in `learn` or `fit`; nothing was done
