@@ -3,8 +3,8 @@
 A failure is a trial that ends by a termination away from the target, or by a runaway. A step is
 calm if the policy acted with no exploration. The policy is revoked by
 
-- one failure, after calm steps from inside its verified region, or where the user's own controller
-  has had none;
+- one failure, after calm steps from inside its verified region; or if the user's own controller can
+  take over, unless that too has failed and exploration may be to blame;
 - failures at over twice the rate known before, by a cumulative sum;
 - calm windows in which the state stays away from the target, and comes no nearer.
 
@@ -98,7 +98,7 @@ cdef class Supervisor:
         elif not explores or jump > self.jump or r.calm > self.least_calm:
             r.armed = r.armed or is_within(x, self.region, self.region + n, n)
         if failed and (r.endings_fail or not ended):
-            finding = self.judge_failure(ended)
+            finding = self.judge_failure(ended, explores)
         elif r.excess > 0:
             rate = min(
                 (r.baseline_failures + 1) / (r.baseline_steps + self.prior_steps),
@@ -110,12 +110,12 @@ cdef class Supervisor:
         r.finding = finding
         return finding != NONE
 
-    cdef int judge_failure(self, bint ended) noexcept nogil:
+    cdef int judge_failure(self, bint ended, bint explores) noexcept nogil:
         cdef Record *r = self.record
         r.failures, r.learned_failures = r.failures + 1, r.learned_failures + 1
         r.excess, r.was_calm, r.calm, r.armed = r.excess + 1, r.armed, 0, 0
         if r.was_calm or r.excess > self.most_excess or (
-            self.has_initial and not r.baseline_failures
+            self.has_initial and not (explores and r.baseline_failures)
         ):
             return TRIPPED if ended else RAN_AWAY
         return NONE

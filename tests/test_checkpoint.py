@@ -341,19 +341,25 @@ def test_each_kind_of_bad_file_is_named_without_running_or_allocating(tmp_path):
 
 # FUZZ=20000 makes a long search of these.
 fuzz = settings(max_examples=int(os.getenv("FUZZ", "150")), deadline=None, derandomize=True)
-fixtures = st.sampled_from(sorted(DATA.glob("*.rlspi")))
+fixtures = st.sampled_from([*sorted(DATA.glob("*.rlspi")), None])
 NUMBERS = [0, -1, 1, 2, 31, 64, 2047, 2048, 10**6, 2**31, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [*NUMBERS, 0.5, 1e-320, 1e99, 1e299, -1e308, np.inf, -np.inf, np.nan]
 
 
 @pytest.fixture(scope="module")
 def scratch(tmp_path_factory):
-    return tmp_path_factory.mktemp("fuzz")
+    """With a file of the present version, which has a model and a revoked policy."""
+    folder, agent = tmp_path_factory.mktemp("fuzz"), make(rlspi.RLSPI, max_degree=3)
+    agent.learn(PLANT, 300)
+    agent.observe(STATES[0], agent.act(STATES[0]), 0.0, [9.0, 9.0])
+    agent.save(folder / "present")
+    return folder
 
 
 @fuzz
 @given(fixtures, st.randoms(use_true_random=True))
 def test_damaged_bytes_are_refused_or_change_nothing(scratch, source, random):
+    source = source or scratch / "present"
     data = bytearray(source.read_bytes())
     # The zip's own records, which no checksum covers, are at its start and its end.
     place = random.choice([random.randrange(len(data)), random.randrange(-1500, 60)])
@@ -385,8 +391,8 @@ def forge(parts, random):
             del node[key]
         return parts | {name: json.dumps(header)}
     array = np.load(io.BytesIO(parts[name]))
-    if random.random() < 0.3:
-        shapes = [array.ravel()[:0], array.ravel()[:1].reshape(()), array[None], array.ravel()[1:]]
+    if random.random() < 0.3 or not array.size:
+        shapes = [array.ravel()[:0], np.resize(array, ()), array[None], array.ravel()[1:]]
         array = random.choice([*shapes, array.T.copy(), array.astype(float), np.tile(array, 2)])
     else:
         where = random.choice([slice(None), random.randrange(array.size)])
@@ -398,6 +404,7 @@ def forge(parts, random):
 @given(fixtures, st.randoms(use_true_random=True))
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_forged_content_is_refused_or_is_safe_to_run(scratch, source, random):
+    source = source or scratch / "present"
     try:
         loaded = rlspi.load(pack(scratch / "bad", forge(members(source), random)))
     except rlspi.CheckpointError:

@@ -26,7 +26,7 @@ cdef class Supervisor:
         self, const double *x, const double *x_next, bint calm, bint explores, bint ended,
         bint ran_away,
     ) noexcept nogil
-    cdef int judge_failure(self, bint ended) noexcept nogil
+    cdef int judge_failure(self, bint ended, bint explores) noexcept nogil
     cdef int judge_settling(self, const double *x) noexcept nogil
 
 

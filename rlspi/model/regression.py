@@ -52,14 +52,6 @@ class Moments:
     def samples(self) -> float:
         return float(self.gram[0, 0])
 
-    def plus(self, other: Moments) -> Moments:
-        return Moments(
-            self.terms,
-            self.gram + other.gram,
-            self.cross + other.cross,
-            self.squares + other.squares,
-        )
-
     def targets(self, rows: slice) -> Moments:
         return replace(self, cross=self.cross[rows], squares=self.squares[rows])
 

@@ -12,13 +12,12 @@ The winner is fitted again on all the rows.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from math import log
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rlspi._ext.doubling import radius
 from rlspi._validation import Array, Indices
@@ -38,7 +37,7 @@ from rlspi.model.refine import (
 from rlspi.model.regression import Moments, Regression, choose_terms, row_terms, without_outliers
 from rlspi.model.robust import NEGLIGIBLE, are_inliers
 from rlspi.model.system import System, mean_slopes
-from rlspi.model.terms import Terms, monomials
+from rlspi.model.terms import monomials
 from rlspi.model.validation import HeldOut, Score, Validation, strays
 
 # A regression that leaves less than this share of each change in state needs no rival, and one
@@ -77,8 +76,6 @@ TIME_CONSTANTS = 4
 ROUNDS, ROUND_PATIENCE = 4, 2
 # The ensemble has this many pairs of models, at this many standard errors.
 PAIRS, STANDARD_ERRORS = 3, 1.75
-# That of a curved regression also has this many that chose their own terms.
-RIVALS = 4
 # The curved terms that the search for dead times allows for.
 MOST_CURVED = 24
 
@@ -134,25 +131,11 @@ def _as_system(fit: Regression, reach: Array) -> System:
     return System(fit.terms, fit.weights, gain, delays, reach, beyond, fit.noise + NEGLIGIBLE**2)
 
 
-def _from_regression(
-    fit: Regression, reach: Array, validation: Validation | None, rivals: Sequence[Regression] = ()
-) -> Identified:
-    """`rivals` chose their terms on parts of the rows, so they show misfit as well as noise."""
+def _from_regression(fit: Regression, reach: Array, validation: Validation | None) -> Identified:
     errors = fit.errors(PAIRS) if fit.unexplained > EXACT else np.zeros((0, *fit.weights.shape))
-    system = _as_system(fit, reach)
     ensemble = fit.weights + STANDARD_ERRORS * np.concatenate([errors, -errors])
-    if rivals:
-        same, own = np.arange(fit.terms.variables), 1 + len(ensemble)
-        terms, places = Terms.union(len(same), *((each.terms, same) for each in (fit, *rivals)))
-        weights = np.zeros((own + len(rivals), len(fit.weights), len(terms)))
-        weights[:own, :, places[0]] = [fit.weights, *ensemble]
-        for member, rival, place in zip(weights[own:], rivals, places[1:], strict=True):
-            member[:, place] = rival.weights
-        moves = STANDARD_ERRORS * (weights[own:] - weights[0])
-        ensemble = np.concatenate([weights[1:own], weights[0] + moves, weights[0] - moves])
-        system = replace(system, terms=terms, weights=weights[0])
     hidden, spikes = np.zeros((0, 1 + len(fit.weights))), np.zeros(0, np.intp)
-    return Identified(system, validation, ensemble, hidden, spikes)
+    return Identified(_as_system(fit, reach), validation, ensemble, hidden, spikes)
 
 
 def _horizon(system: System) -> int:
@@ -248,13 +231,12 @@ class _Search:
             fit = choose_terms(moments, 1, allowed)
             score, validation = self._score_regression(fit, self._spikes())
             yield (
-                _Candidate(
-                    score, partial(self._finish_regression, fit, validation, terms, allowed)
-                ),
+                _Candidate(score, partial(self._finish_regression, fit, validation)),
                 fit,
             )
         if self.summed is not None and not has_more:
-            yield self._summed(choose_terms(Moments.of(self._every, points, changes, weights), 1))
+            every = monomials(self.p + self.m, self.options.top_degree)
+            yield self._summed(choose_terms(Moments.of(every, points, changes, weights), 1))
 
     def _summed(self, stand_in: Regression | None) -> tuple[_Candidate, Regression]:
         """The regression on the sums. Its terms were chosen on the held-out rows too, so a stand-in
@@ -262,35 +244,7 @@ class _Search:
         assert self.summed is not None
         fit, reach = self.summed
         score, validation = self._score_regression(stand_in or fit, np.zeros(0, np.intp))
-
-        def finish() -> Identified:
-            rivals = self._rivals(fit, self._every, True) if stand_in else ()
-            return _from_regression(fit, reach, validation, rivals)
-
-        return _Candidate(score, finish), fit
-
-    @property
-    def _every(self) -> Terms:
-        return monomials(self.p + self.m, self.options.top_degree)
-
-    def _rivals(
-        self, fit: Regression, terms: Terms, allowed: NDArray[np.bool_] | bool
-    ) -> list[Regression]:
-        """What a curved fit would be with each part of the rows left out."""
-        if fit.terms.complexity.max() == 1:
-            return []
-        points, changes, weights = _transitions(self.data)
-        part = np.arange(len(points)) * RIVALS // len(points)
-        each = [
-            Moments.of(
-                terms, points[part == k], changes[part == k], (weights * self.inliers)[part == k]
-            )
-            for k in range(RIVALS)
-        ]
-        return [
-            choose_terms(reduce(Moments.plus, each[:k] + each[k + 1 :]), 1, allowed)
-            for k in range(RIVALS)
-        ]
+        return _Candidate(score, partial(_from_regression, fit, reach, validation)), fit
 
     def _score_regression(self, fit: Regression, spikes: Indices) -> tuple[Score, Validation]:
         (points, changes, _), outputs = _transitions(self.data), self.data.outputs
@@ -299,9 +253,7 @@ class _Search:
         runs = self.split.free_runs(_as_system(fit, self.reach), outputs, used)
         return self.split.score(errors, runs), self.split.report(runs, used)
 
-    def _finish_regression(
-        self, fit: Regression, validation: Validation, terms: Terms, allowed: NDArray[np.bool_]
-    ) -> Identified:
+    def _finish_regression(self, fit: Regression, validation: Validation) -> Identified:
         points, changes, weights = _transitions(self.everything)
         errors = weights[:, None] * (changes - fit(points))
         weights = weights * are_inliers(errors, weights)
@@ -310,10 +262,7 @@ class _Search:
         dropped = self.everything.steps[self.everything.origins()[weights == 0] + 1]
         # A spike spoils the step to it and the step from it, and counts once.
         spikes = dropped[~np.isin(dropped - 1, dropped)]
-        return replace(
-            _from_regression(fit, reach, validation, self._rivals(fit, terms, allowed)),
-            spikes=spikes,
-        )
+        return replace(_from_regression(fit, reach, validation), spikes=spikes)
 
     def _score(self, estimate: Estimate) -> Score:
         if estimate.is_corrected:

@@ -74,6 +74,31 @@ def test_a_motor_is_not_tripped_again_and_again():
         assert not terminal(x := plant.step(x, agent.policy(x)))
 
 
+def test_a_new_policy_must_not_trip_from_where_the_last_one_did():
+    # The trials start far outside the bounds, so the verified region says nothing of them.
+    def step(x, u):
+        return np.array([x[0] + 0.1 * x[1], 0.9 * x[1] + 0.3 * u[0]])
+
+    task = Task(([-0.3, -2], [0.3, 2]), (-5, 5), ([0, 0], 0))
+    plant = Plant(task, step, lambda x, u: -(x[0] ** 2 + 1e-3 * u @ u), None, lambda x: x[1] > 1.9)
+    agent = RLSPI(task, 0, initial_policy=[[0.5, 0.5]], improve_every=None)
+    agent.learn(plant, 1000)
+    agent.exploration = 0
+
+    def trips(act):
+        x = np.array([-0.58, 1.5])
+        for _ in range(30):
+            u = act(x)
+            agent.observe(x, u, plant.reward(x, u), x := step(x, u), ended := plant.terminal(x))
+            if ended:
+                return True
+        return False
+
+    assert [trips(agent.act) for _ in range(60)].count(True) == 1
+    assert "would fail from there too" in agent.improve().reason
+    assert not trips(agent.policy)
+
+
 @pytest.mark.parametrize("exploration", [0, None])
 @pytest.mark.parametrize(("trip", "cause"), [(0.9, "tripped"), (np.inf, "runaway")])
 def test_the_users_controller_acts_again_from_the_very_next_step(exploration, trip, cause):

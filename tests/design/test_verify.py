@@ -6,9 +6,14 @@ import scipy.optimize
 from flaws import FLAWS, PLANTS, trial
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Problem
+from test_safety import hanging_pendulum, swing
 
 import rlspi
 from rlspi import RLSPI, LearningError, Plant, Task
+from rlspi.design.outcome import DesignError
+from rlspi.design.regulation import Regulation
+from rlspi.design.verify import verify
+from rlspi.policy.laws import PolynomialLaw
 
 TASK = Task((-1, 1), (-2, 2), (0, 0), state_names="level", action_names="valve")
 
@@ -93,7 +98,10 @@ def test_a_dead_time_that_no_such_policy_can_bear_is_named():
         ("tanh_input", "spikes"),
         ("heater", "noise 3%"),
         ("upright_pendulum", "closed-loop log, delay 2"),
-        ("stirred_tank", "narrow log"),
+        # The best gain within the data loses this plant beyond it, as the model can tell.
+        ("softening_spring", "narrow log"),
+        # Runs from the LQR diverge, and so give no gradient.
+        ("softening_spring", "delay 3"),
     ],
 )
 def test_a_flawed_rig_gets_a_good_policy(plant, flaw):
@@ -113,6 +121,27 @@ def test_outside_the_data_a_policy_pushes_the_right_way(seed):
     assert (np.diff(agent.policy(beyond)[:, 0]) <= 0).all()
     assert agent.policy(beyond).max() < 0 < agent.policy(-beyond).min()
     assert_allclose(agent.verdict.region, [[0.7 * x.min()], [0.7 * x.max()]], atol=0.02)
+
+
+def test_a_policy_pushes_the_right_way_in_the_corners_that_the_data_leaves_empty():
+    u = np.repeat(np.random.default_rng(1).uniform(-1, 1, (800, 1)), 5, axis=0)
+    x = swing(u, stop=0.95 * abs(swing(u)[:, 0]).max())
+    problem = Problem(hanging_pendulum, [1, 0.1], [0.3], [1.2, 4], [3])
+    agent = RLSPI(problem.plant().task, 0)
+    agent.fit(x[:-1], u, -problem.cost(x[:-1], u), x[1:])
+    states = np.random.default_rng(0).uniform(-1, 1, (2000, 2)) * problem.x_span
+    best = problem.lqr()(states)
+    assert (agent.policy(states) * best)[abs(best) > 0.5].min() > 0
+
+
+def test_a_law_that_only_hovers_near_an_unstable_equilibrium_does_not_pass():
+    agent = RLSPI(TASK)
+    x, u = np.random.default_rng(0).uniform(-1, 1, (2, 200)) * [[1], [2]]
+    agent.fit(x, u, -(x**2), 1.002 * x + 0.01 * u)
+    problem, box = Regulation(agent._evidence()), np.array([[-1.0], [1.0]])
+    cubic = PolynomialLaw(np.zeros(2), np.ones(2), np.array([[1], [3]]), np.array([[0, -2e4]]), box)
+    with pytest.raises(DesignError, match="does not settle"):
+        verify(problem, cubic)
 
 
 def test_a_set_point_that_the_data_never_nears_is_refused():

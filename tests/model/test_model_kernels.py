@@ -12,10 +12,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rlspi
 from rlspi._ext.doubling import radius
 from rlspi._riccati import lyapunov, solve_riccati
+from rlspi.data.segments import Segments
 from rlspi.design.regulation import Regulation
 from rlspi.design.search import Search
 from rlspi.model.system import System
 from rlspi.model.terms import OPEN, Terms, monomials
+from rlspi.model.validation import strays
 
 seeds = st.integers(0, 10**6)
 
@@ -58,6 +60,18 @@ def test_the_observer_follows_its_equations_and_its_slopes_are_right(n, p, m):
         for w in (both + step, both - step)
     )
     assert_allclose(jacobian[:, :-1] @ step.ravel(), (above - below).ravel() / 2, atol=1e-13)
+
+
+@pytest.mark.parametrize("cubic", [-0.2, 0.2])
+def test_a_model_that_runs_away_under_inputs_like_its_own_is_found_out(cubic):
+    weights, box = np.zeros((1, 10)), np.outer([-1, 1], np.ones(2))
+    weights[0, [1, 2, 6]] = -0.1, 0.1, cubic
+    beyond = np.array([[0.6 * cubic, 0]])
+    system = System(
+        monomials(2, 3), weights, np.zeros((1, 1)), np.zeros(1, int), box, beyond, np.ones(1)
+    )
+    inputs = np.repeat([0.0, 1, -1], 100)[:, None]
+    assert strays(system, Segments.from_trials([0 * inputs], [inputs])) == (cubic > 0)
 
 
 @given(seeds)
