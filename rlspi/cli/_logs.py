@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+import argparse
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+
+def log_parser(commands: Any, name: str, about: str, details: str) -> Any:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = commands.add_parser(
+        name, help=about, description=about, epilog=details, formatter_class=layout
+    )
+    parser.add_argument("logs", nargs="+", metavar="LOG", help="each file is a separate trial")
+    return parser
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlspi import RLSPI, Task
 from rlspi._validation import Array
-from rlspi.cli._logs import printing_omissions
+from rlspi.cli._logs import log_parser, printing_omissions
 
 ABOUT = "Learn a controller from recordings, print the verdict and write a checkpoint."
 DETAILS = """\
@@ -29,15 +29,8 @@ example:
 
 
 def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "fit",
-        help=ABOUT,
-        description=ABOUT,
-        epilog=DETAILS,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = log_parser(commands, "fit", ABOUT, DETAILS)
     add = parser.add_argument
-    add("logs", nargs="+", metavar="LOG", help="each file is a separate trial")
     add("--states", nargs="+", required=True, metavar="COLUMN", help="the states' columns")
     add("--actions", nargs="+", required=True, metavar="COLUMN", help="the actions' columns")
     add("--time", metavar="COLUMN", help="no transition spans a gap or a reset in this column")

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlspi._validation import as_positive
 from rlspi.cli import _figure
-from rlspi.cli._logs import printing_omissions
+from rlspi.cli._logs import log_parser, printing_omissions
 from rlspi.model.identification import identify_signals, read_signals
 
 ABOUT = "Identify a model from recordings, print its equations and plot a free run."
@@ -22,15 +22,8 @@ example:
 
 
 def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "identify",
-        help=ABOUT,
-        description=ABOUT,
-        epilog=DETAILS,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = log_parser(commands, "identify", ABOUT, DETAILS)
     add = parser.add_argument
-    add("logs", nargs="+", metavar="LOG", help="each file is a separate trial")
     add("--outputs", nargs="+", required=True, metavar="COLUMN", help="what was measured")
     add("--actions", nargs="+", required=True, metavar="COLUMN", help="what was applied")
     add("--disturbances", nargs="+", metavar="COLUMN", help="inputs measured but not chosen")

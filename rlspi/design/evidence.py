@@ -49,9 +49,10 @@ class Evidence:
         self._top_degree, self._middle = space.degree, task.scaling.box.mean(0)
         self._regression = choose_terms(self._moments.targets(slice(-1)), 1)
         self._reach = task.scaling.box.copy()
-        self._reach[:, : task.n_states] = np.transpose(
-            [(x.min(), x.max()) for x in statistics.visited.T]
-        )
+        # A long run's selection of states misses its rare far ones, which `alive` has seen.
+        alive = statistics.alive.clip(*self._reach[:, : task.n_states])
+        seen = np.concatenate([statistics.visited, alive]).T
+        self._reach[:, : task.n_states] = np.transpose([(x.min(), x.max()) for x in seen])
         self._models: dict[bool, Identified] = {}
         self._costs: dict[bool, Cost] = {}
         self.latest: Identified | None = None
