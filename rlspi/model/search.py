@@ -174,7 +174,7 @@ class _Search:
             self.delays = subspace.dead_times(self.cleaned, self.lags, features[:, curved])
             self.is_open_loop = not subspace.has_feedback(self.cleaned, self.lags)
             horizon = _horizon(_as_system(first, self.reach))
-            lead = min(int(self.delays.max()) + LEAD, self.lags + 1)
+            lead = min(int(self.delays.max()) + LEAD, self.lags)
         self._linear: dict[int, Estimate] = {}
         self.lead, self.split = lead, HeldOut(self.data, lead, horizon)
 

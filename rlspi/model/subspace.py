@@ -113,7 +113,7 @@ class Subspace:
     def __init__(self, data: Segments, delays: Indices, lags: int) -> None:
         self.data, self.delays, self.inputs = data, delays, data.delayed(delays)
         p, skip = data.outputs.shape[1], int(delays.max())
-        lags = max(2, lags - skip)
+        lags -= skip
         rows = data.origins(skip + lags - 1)
         past = _lagged(np.hstack([data.outputs, self.inputs]), rows, lags)
         gram = _gram(past, data.outputs[rows + 1], weights=data.weights[rows])
@@ -124,11 +124,11 @@ class Subspace:
         ahead = np.zeros((lags * width, lags - 1, p))
         for step in range(1, lags):
             ahead[: -step * width, step - 1] = theta[1 + step * width :] / spread
-        future = past @ ahead.reshape(len(ahead), -1)
+        future = past @ ahead.reshape(len(ahead), (lags - 1) * p)
         known = np.c_[np.ones(len(rows)), next_outputs]
         future -= known @ np.linalg.lstsq(known, future)[0]
         values, vectors = np.linalg.eigh(future.T @ future)
-        self.rank = p + int((values > RIDGE * values[-1]).sum())
+        self.rank = p + int((values > RIDGE * values.max(initial=0)).sum())
         hidden = future @ vectors[:, ::-1][:, : self.rank - p]
         # The state that goes with each of these rows, from the rows before it.
         self.rows = rows + 1

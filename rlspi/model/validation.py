@@ -60,8 +60,8 @@ class HeldOut:
 
     def __init__(self, data: Segments, lead: int, horizon: int, work: int = WORK) -> None:
         self.data = data
-        block = max(1, min(LONGEST_BLOCK, len(data) // LEAST_BLOCKS))
         eligible = data.positions >= lead
+        block = max(1, min(LONGEST_BLOCK, int(eligible.sum()) // LEAST_BLOCKS))
         self.held: NDArray[np.bool_] = eligible & (
             np.cumsum(eligible) // block % EVERY == EVERY // 2
         )

@@ -257,3 +257,16 @@ def test_a_real_on_off_recording_gives_gains_that_an_arx_model_bears_out(name, i
         gains.append(rlspi.load("fit.rlspi").policy.gain.item())
         assert abs(np.roots(np.r_[1, gains[-1] * arx[12:24] - arx[:12]])).max() < 1
     assert gains[0] > 2 * gains[1] > 8 * gains[2] > 0
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 10**6))
+def test_short_and_uneven_trials_give_a_model(seed):
+    rng = np.random.default_rng(seed)
+    longest, delay = rng.integers(2, 14), rng.integers(8)
+    actions = [rng.uniform(-1, 1, (rng.integers(2, longest + 1), 1)) for _ in range(70)]
+    late = [0] * (1 + delay) + [1]
+    outputs = [scipy.signal.lfilter(late, [1, -1.2, 0.4], u, axis=0) for u in actions]
+    outputs = [y + rng.normal(size=1) + 0.01 * rng.normal(size=y.shape) for y in outputs]
+    model = rlspi.identify(outputs, actions)
+    assert np.isfinite([*model.fit, *model.noise]).all()
