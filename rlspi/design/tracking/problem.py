@@ -1,0 +1,234 @@
+"""What a tracking law must do: follow set-point steps and reject loads, with its own observer."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlspi._validation import Array
+from rlspi.design.outcome import Candidate, Claim, DesignError, show
+from rlspi.design.problem import OUTWARD, Runs, Trial
+from rlspi.design.tracking.linear import loop_margins
+from rlspi.model.model import Model
+from rlspi.policy.tracking_law import Frame, TrackingLaw
+from rlspi.tracking_task import TrackingTask
+
+# Loads are this share of the half-range that the actions covered.
+LOAD = 0.1
+# At rest an output may be this many half-widths off, and swing by as many, plus this many times
+# its noise. It may pass a limit by this many half-widths.
+OFFSET, NOISES, EXCESS = 0.02, 2.0, 0.02
+# The last part of a stretch, where the loop must be at rest.
+TAIL = 0.25
+# A run has diverged once it is this share of the data's range beyond the data.
+ESCAPE = 0.75
+# A rest point's state changes by less than this share of what a half-width of the actions does.
+AT_REST = 1e-3
+# An action or an output is at its bound within this many half-widths.
+NEAR = 0.03
+# Below this gain margin, or this delay margin in steps, no model from data is good enough.
+LEAST_MARGINS = 1.2, 0.2
+# Set points in a test, as shares of the way from the middle of the region to its ends. Further
+# set points take the columns in turn. Then the load and the measured disturbances, likewise.
+LEVELS = np.array(
+    [
+        *([0, 0, 0], [1, 1, -1], [1, 1, -1], [-1, -1, 1], [-1, -1, 1], [1, -1, 1]),
+        *([0.4, 0, 0], [0.4, 0, 0], [-0.5, 1, -1], [-0.5, 1, -1], [0, 0.5, 0.5], [0, 0.5, 0.5]),
+    ]
+)
+LOADS = np.array([0, 0, 1, 1, 0, 0, 0, -1, -1, 0, 0, 1])
+DISTURBANCES = np.array([0, 0, 0, 0, 0, 0, 0, 1, 1, -1, -1, 0])
+
+
+@dataclass(frozen=True)
+class Response(Trial):
+    """A test, in which each stretch is a run. Signals have the shape (stretch, step, size).
+
+    Attributes:
+        faults: Which stretches diverged, passed a limit, kept swinging and kept an offset.
+    """
+
+    set_points: Array
+    outputs: Array
+    actions: Array
+    faults: NDArray[np.bool_]
+
+
+class TrackingProblem:
+    """`region` is the box of set points that is claimed, and `inputs` what the inputs covered.
+
+    Attributes:
+        points: Rest points (x, inputs) across the region, the most central first.
+        slopes: The model's Jacobian at each.
+        stretch: The steps for which a test holds each set point.
+    """
+
+    required = 1.0
+
+    def __init__(self, task: TrackingTask, model: Model, region: Array, inputs: Array) -> None:
+        self.task, self.model, self.names = task, model.identified, model.names
+        scaling, self.region, self.stretch = model.scaling, region, 0
+        self.frame = self.plant = Frame(task, self.model.system, scaling.centre, scaling.half_width)
+        n, p, k, m = self.frame.sizes
+        self.inputs, half = inputs.clip(*self.frame.box[:, p:]), self.frame.half_width
+        self.load = LOAD * (self.inputs[1] - self.inputs[0])[:m] / 2
+        self.error_weights, self.move_weights = task.error_weights / half[:k] ** 2, half[p:][:m] ** -2
+        # Bounds that are far wider than the data must not make a poor loop look settled.
+        self.unit = np.minimum(half[:p], 1)
+        reach = self.model.system.reach[:, :n]
+        self.escape = reach + ESCAPE * OUTWARD * (reach[1] - reach[0])
+        self.points = self._rest_points()
+        self.slopes = [self.model.system.jacobian(point) for point in self.points]
+        self._latest: tuple[TrackingLaw, tuple[float, float]] | None = None
+
+    def _set_points(self) -> Array:
+        levels = LEVELS[:, np.arange(self.task.n_set_points) % LEVELS.shape[1]]
+        set_points: Array = self.region.mean(0) + levels * (self.region[1] - self.region[0]) / 2
+        return set_points
+
+    def _rest_points(self) -> list[Array]:
+        (n, p, k, m), system, found = self.frame.sizes, self.model.system, []
+        free, outputs = np.arange(k, n + m), system.reach[:, :p].mean(0)
+        start = np.r_[self.model.usual_state(outputs), self.inputs.mean(0)]
+        size = AT_REST * np.abs(self.frame.outside[:, n : n + m]).max()
+        for set_point in dict.fromkeys(map(tuple, self._set_points())):
+            point = np.r_[self.model.usual_state(np.r_[set_point, start[k:p]]), start[n:]]
+            for _ in range(2):
+                point = system.at_rest(point, free)
+                if np.abs(system.step(point) - point[:n]).max() < size:
+                    box = np.hstack([self.frame.limits, self.frame.action_box])
+                    if np.array_equal(own := np.r_[point[:p], point[n : n + m]], own.clip(*box)):
+                        found.append(point)
+                    break
+            start = found[0] if found else start
+        if not found:
+            raise DesignError(
+                "unreachable",
+                f"On the identified model, no action within its bounds holds a set point from "
+                f"{self._span()} within the limits. Check action_bounds and the order of the "
+                "outputs, or record the plant nearer to rest at those set points.",
+            )
+        return found
+
+    def _span(self) -> str:
+        return " to ".join(map(show, self.frame.to_user(self.region)))
+
+    def trial(self, law: TrackingLaw) -> Response:
+        (n, p, k, m), frame, length = self.frame.sizes, self.frame, self.stretch
+        set_points, measured = self._set_points(), self.inputs[:, m:]
+        set_points[0] = self.points[0][:k]
+        added = np.hstack(
+            [
+                np.outer(LOADS, self.load * (-1) ** np.arange(m)),
+                measured.mean(0) + np.outer(DISTURBANCES, measured[1] - measured[0]) / 2,
+            ]
+        )
+        deviation = np.sqrt(self.model.system.noise)
+        noise = deviation * np.random.default_rng(0).standard_normal((len(LEVELS) * length, p))
+        kernel = law.kernel(frame)
+        y, u, _ = kernel.simulate(
+            kernel if self.plant is frame else law.kernel(self.plant),
+            *(self.points[0], set_points.repeat(length, 0), added.repeat(length, 0), noise),
+        )
+        moves = np.diff(u, axis=0, prepend=u[:1])
+        y, u, moves = (signal.reshape(len(LEVELS), length, -1) for signal in (y, u, moves))
+        errors, tail = y[..., :k] - set_points[:, None], slice(-int(TAIL * length), None)
+        costs = errors**2 @ self.error_weights + law.move_weight * moves**2 @ self.move_weights
+        allowed = OFFSET * self.unit + NOISES * deviation
+        is_held_back = _is_near(u[:, tail], frame.action_box, frame.half_width[p : p + m])
+        is_held_back |= _is_near(y[:, tail], frame.limits, frame.half_width[:p])
+        # No controller can keep a limit through a sudden load, but it must come back within it.
+        past = np.abs(y - y.clip(*frame.limits)) > EXCESS * frame.half_width[:p]
+        is_disturbed = np.diff(added, axis=0, prepend=added[:1]).any(1)
+        faults = np.array(
+            [
+                (y != y.clip(*self.escape[:, :p])).any((1, 2)),
+                np.where(is_disturbed, past[:, tail].any((1, 2)), past.any((1, 2))),
+                (y[:, tail].std(1) > allowed).any(1),
+                (np.abs(errors[:, tail].mean(1)) > allowed[:k]).any(1) & ~is_held_back,
+            ]
+        )
+        runs = Runs(costs.sum(1), y[:, -1], faults[0] - 1, length)
+        return Response(runs, ~faults.any(0), set_points, y, u, faults)
+
+    def baseline(self, law: TrackingLaw | None) -> Trial:
+        """None stands for outputs that stay where they are."""
+        if law is not None:
+            return self.trial(law)
+        errors = self._set_points() - self.points[0][: self.task.n_set_points]
+        costs = self.stretch * errors**2 @ self.error_weights
+        return Trial(Runs(costs, errors, np.zeros(len(costs), np.intp), 0), costs == 0)
+
+    @property
+    def no_control(self) -> None:
+        return None
+
+    def prefers(self, trial: Trial, baseline: Trial) -> bool:
+        return bool(trial.runs.costs.sum() < baseline.runs.costs.sum())
+
+    def failure(self, trial: Response) -> DesignError:
+        stretch = int(trial.succeeded.argmin())
+        cause, deed, remedy = (
+            ("unstable", "diverges", "check that the actions can hold it there"),
+            ("limits", "passes a limit", "widen the limits or max_move"),
+            ("oscillates", "keeps swinging", "raise move_weight"),
+            ("offset", "does not settle", "check that the actions can move it there"),
+        )[int(trial.faults[:, stretch].argmax())]
+        return DesignError(
+            cause,
+            f"On the identified model, the best controller found {deed} at the set point "
+            f"{show(self.frame.to_user(trial.set_points[stretch]))}. Record more around there, "
+            f"with dither on the actions; narrow set_point_bounds; or {remedy}.",
+            trial.held,
+        )
+
+    def ensemble(self) -> Iterator[TrackingProblem]:
+        """The same controller and test, on other models that fit the data nearly as well."""
+        for weights in self.model.ensemble:
+            member = copy.copy(self)
+            member.plant = replace(self.frame, system=replace(self.model.system, weights=weights))
+            yield member
+
+    def bears_out(self, law: TrackingLaw, trial: Trial, open_loop: Trial) -> bool:
+        return self.trial(law).held >= self.required
+
+    def margins(self, law: TrackingLaw) -> tuple[float, float]:
+        """The least gain margin and the least delay margin over the rest points."""
+        if self._latest is None or self._latest[0] is not law:
+            places = zip(self.points, self.slopes, strict=True)
+            each = [loop_margins(self.frame, law, *at) for at in places]
+            self._latest = law, (min(gain for gain, _ in each), min(delay for _, delay in each))
+        return self._latest[1]
+
+    def conclude(self, law: TrackingLaw, trial: Trial, open_loop: Trial) -> Candidate:
+        gain, delay = found = self.margins(law)
+        if gain < LEAST_MARGINS[0] or delay < LEAST_MARGINS[1]:
+            raise DesignError(
+                "margins",
+                f"The best controller found has a gain margin of {gain:.2f} and a delay margin of "
+                f"{delay:.2g} steps, which is too little to trust. Sample faster, use a better "
+                "sensor, or narrow set_point_bounds.",
+                trial.held,
+            )
+        whole, k = self.frame.to_scaled(self.task.set_point_range), self.task.n_set_points
+        is_part = (np.abs(whole - self.region) > NEAR * (whole[1] - whole[0])).any()
+        reason = (
+            f"the closed loop follows set points from {self._span()} and rejects loads"
+            + (", within the limits" if self.task.limits else "")
+            + f". Margins: gain {gain:.2g}, delay {delay:.2g} steps, at move_weight "
+            + f"{law.move_weight:.3g}."
+            + " The data shows too little of the rest of set_point_bounds." * bool(is_part)
+        )
+        jitter = float((np.sqrt(self.model.system.noise) / self.unit)[:k].max())
+        claim = Claim(self.region, self.points[0][:k], True, self.stretch, jitter, found)
+        return Candidate(law, reason, float(trial.runs.costs.mean()), trial.held, claim)
+
+
+def _is_near(signal: Array, box: Array, half_width: Array) -> NDArray[np.bool_]:
+    """For each stretch, whether any of the signals stays at a bound."""
+    mean = signal.mean(1)
+    return np.asarray((np.minimum(mean - box[0], box[1] - mean) < NEAR * half_width).any(1))
