@@ -132,9 +132,11 @@ class Scheduler:
             probes = [self._probe(law, length) for law in laws]
             best = int(np.argmin([objective for objective, _ in probes]))
             steps = probes[best][1]
-            spent = np.cumsum(np.maximum(steps - steps[-length // 8 :].mean(), 0))
-            needed = int(SLACK * np.searchsorted(spent, (1 - UNSPENT) * spent[-1]))
-            if needed < length * 3 / 4 or length >= LONGEST_RUN:
+            # What lasts, as an offset at a bound or a limit cycle does, is no part of the response.
+            spent = np.cumsum(steps - steps[-length // 4 :].mean())
+            is_spent = spent[1::2] < (1 + UNSPENT) * spent[: length // 2]
+            needed = int(SLACK * np.append(is_spent, True).argmax())
+            if needed < length / 2 or length >= LONGEST_RUN:
                 self.length = int(np.clip(needed, SHORTEST_RUN, LONGEST_RUN))
                 self.unit = UNIT * float(steps[: self.length].sum()) + np.finfo(float).eps
                 return best
