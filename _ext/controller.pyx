@@ -63,7 +63,7 @@ cdef extern from * nogil:
     void advance(const Law *, double *, const double *)
     void shift(const Law *, double *)
     double to_scaled(const Law *, int, double)
-    int set_applied(const Law *, double *, const double *)
+    int overrule(const Law *, double *, const double *)
     int start_controller(const Law *, double *, const double *)
     int step_controller(
         const Law *, double *, const double *, const double *, const double *, double *, double *
@@ -136,14 +136,14 @@ cdef class TrackingKernel:
         self, TrackingKernel plant not None, const double[::1] rest, const double[:, ::1] set_points,
         const double[:, ::1] added, const double[:, ::1] noise,
     ):
-        """The true outputs, the actions and the governed set points, on the model of `plant`.
+        """The true outputs and the actions of a closed loop on the model of `plant`.
 
         It starts from `rest`, a state and its inputs. `added` has a load on each action, and then
         the measured disturbances. All are scaled.
         """
         cdef const Law *c = &self.law
         cdef Py_ssize_t n = c.n, p = c.p, k = c.k, m = c.m, inputs = m + c.q, t, i, j
-        cdef double[:, ::1] out = np.empty((len(set_points), p + m + k))
+        cdef double[:, ::1] out = np.empty((len(set_points), p + m))
         cdef Arena arena = Arena()
         cdef double *work = arena.zeros(max(self.work_size, plant.work_size))
         cdef double *memory = arena.zeros(self.memory_size)
@@ -172,10 +172,8 @@ cdef class TrackingKernel:
                 for j in range(m):
                     out[t, p + j] = line[c.newest[j]]
                     line[c.newest[j]] += added[t, j]
-                for i in range(k):
-                    out[t, p + m + i] = memory[ESTIMATE + n + p + c.line + i]
                 advance(c, x, predict(&plant.law, x, work))
-        return np.split(np.asarray(out), [p, p + m], 1)
+        return np.split(np.asarray(out), [p], 1)
 
 
 cdef class Stepper:
@@ -228,7 +226,7 @@ cdef class Stepper:
             read_vector(disturbances, given + c.p + c.k, c.q, "disturbances")
         if applied is not None:
             read_finite(applied, u, c.m, "applied")
-            if set_applied(c, self.state, u) != STEP_OK:
+            if overrule(c, self.state, u) != STEP_OK:
                 raise ValueError(f"applied is {applied}, which is far outside action_bounds")
         self._status = step_controller(
             c, self.state, given, given + c.p, given + c.p + c.k, u, self.work

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import rlspi
 
-MODULES = (rlspi, rlspi.plants, rlspi.paper, rlspi.experiments, rlspi.finite)
+MODULES = (rlspi, rlspi.plants, rlspi.rigs, rlspi.paper, rlspi.experiments, rlspi.finite)
 
 
 def signature(function):

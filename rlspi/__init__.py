@@ -5,17 +5,20 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rlspi import paper, plants
+from rlspi import paper, plants, rigs
 from rlspi.agents.classic import ClassicRLSPI
 from rlspi.agents.model_based import RLSPI
+from rlspi.agents.tracker import Tracker
 from rlspi.basis import PolynomialBasis
 from rlspi.errors import CheckpointError, DivergenceError, LearningError
 from rlspi.model import Model, identify
 from rlspi.plant import Plant
 from rlspi.policy import Policy
+from rlspi.policy.tracking import Controller, MissingReadingWarning, TrackingPolicy
 from rlspi.results import History, Verdict
 from rlspi.rls import RLS
 from rlspi.task import Task
+from rlspi.tracking_task import TrackingTask
 
 if TYPE_CHECKING:
     from rlspi import experiments, finite
@@ -27,14 +30,19 @@ __all__ = [
     "RLSPI",
     "CheckpointError",
     "ClassicRLSPI",
+    "Controller",
     "DivergenceError",
     "History",
     "LearningError",
+    "MissingReadingWarning",
     "Model",
     "Plant",
     "Policy",
     "PolynomialBasis",
     "Task",
+    "Tracker",
+    "TrackingPolicy",
+    "TrackingTask",
     "Verdict",
     "experiments",
     "finite",
@@ -42,6 +50,7 @@ __all__ = [
     "load",
     "paper",
     "plants",
+    "rigs",
 ]
 
 

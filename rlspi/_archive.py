@@ -146,3 +146,12 @@ def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> NDArray[Any]
             raise ValueError(f"{info.filename} does not hold its shape, {shape}")
         values = np.frombuffer(member.read(), dtype).reshape(shape)
     return values.astype(np.float64 if dtype.kind == "f" else np.intp)
+
+
+def into(folder: str, arrays: Arrays) -> Arrays:
+    return {f"{folder}/{name}": np.asarray(array) for name, array in arrays.items()}
+
+
+def under(folder: str, arrays: Arrays) -> Arrays:
+    prefix = f"{folder}/"
+    return {name[len(prefix) :]: array for name, array in arrays.items() if name.startswith(prefix)}

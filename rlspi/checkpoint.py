@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlspi import _archive
-from rlspi._archive import Arrays
+from rlspi import _archive, tracking_checkpoint
+from rlspi._archive import Arrays, into, under
 from rlspi._migrations import migrated
-from rlspi._validation import Array, as_flag
+from rlspi._validation import as_flag
 from rlspi.agents.base import Agent
 from rlspi.agents.classic import ClassicRLSPI
 from rlspi.agents.model_based import RLSPI
 from rlspi.errors import CheckpointError
 from rlspi.policy import Policy, as_policy
 from rlspi.policy.laws import STORED, FunctionLaw
+from rlspi.policy.tracking import TrackingPolicy
 from rlspi.task import Task
 
 _AGENTS: dict[str, type[Agent]] = {"RLSPI": RLSPI, "ClassicRLSPI": ClassicRLSPI}
@@ -39,7 +40,7 @@ def save_agent(agent: Agent, path: str | os.PathLike[str]) -> None:
     settings = header["settings"]
     tables = {name: np.array(value) for name, value in settings.items() if isinstance(value, list)}
     header["settings"] = {name: value for name, value in settings.items() if name not in tables}
-    arrays = _into("state", state) | _into("settings", tables)
+    arrays = into("state", state) | into("settings", tables)
     _save(path, kind, agent.task, header, arrays, policies)
 
 
@@ -57,13 +58,13 @@ def _save(
         name = names[type(policy.law)]
         entries[role] = {"form": name, "passed": bool(policy.passed)}
         if name != _FUNCTION:
-            arrays = arrays | _into(f"policies/{role}", policy.law.arrays())
+            arrays = arrays | into(f"policies/{role}", policy.law.arrays())
     whole = {"kind": kind, "task": task.arguments(), "policies": entries, **header}
     _archive.write(path, whole, arrays)
 
 
 def load(
-    path: str | os.PathLike[str], initial_policy: Callable[[Array], ArrayLike] | None = None
+    path: str | os.PathLike[str], initial_policy: Callable[..., ArrayLike] | None = None
 ) -> Any:
     """Read the agent or the policy that `save` wrote. Nothing in the file is run.
 
@@ -79,6 +80,8 @@ def load(
     if initial_policy is not None and not callable(initial_policy):
         raise TypeError(f"initial_policy must be a function, got {initial_policy!r:.80}")
     header, arrays = _read(path)
+    if header.get("kind") in tracking_checkpoint.KINDS:
+        return tracking_checkpoint.read(path, header, arrays, initial_policy)
     with _archive.blamed_on(path):
         task, policies, absent = _read_policies(header, arrays)
         needed = absent and _can_act(header, arrays)
@@ -97,9 +100,11 @@ def load(
         return _read_agent(task, header, arrays, policies)
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
+def load_policy(path: str | os.PathLike[str]) -> Policy | TrackingPolicy:
     """The policy in a checkpoint of either kind, for which an agent needs no `initial_policy`."""
     header, arrays = _read(path)
+    if header.get("kind") in tracking_checkpoint.KINDS:
+        return tracking_checkpoint.read_policy(path, header, arrays)
     with _archive.blamed_on(path):
         task, policies, absent = _read_policies(header, arrays)
         if absent and _is_in_charge(header):
@@ -135,7 +140,7 @@ def _read_policies(
         if entry["form"] == _FUNCTION and role in ("policy", "initial"):
             absent.append(role)
             continue
-        form = STORED[entry["form"]](**_under(f"policies/{role}", arrays))
+        form = STORED[entry["form"]](**under(f"policies/{role}", arrays))
         form.check(task)
         policies[role] = Policy(task, form, as_flag(entry["passed"], "passed"))
     return task, policies, absent
@@ -144,7 +149,7 @@ def _read_policies(
 def _read_agent(
     task: Task, header: dict[str, Any], arrays: Arrays, policies: dict[str, Policy]
 ) -> Agent:
-    settings, state = header["settings"] | _under("settings", arrays), _under("state", arrays)
+    settings, state = header["settings"] | under("settings", arrays), under("state", arrays)
     # A basis asks for memory by the square of its length, which a true file has paid for.
     if len(settings.get("q_basis", ())) ** 2 > 2 * sum(array.size for array in state.values()):
         raise ValueError("its q_basis is too long for its arrays")
@@ -155,12 +160,3 @@ def _read_agent(
         if type(verdict.passed) is not bool or not str(verdict):
             raise ValueError("a verdict is malformed")
     return agent
-
-
-def _into(folder: str, arrays: Arrays) -> Arrays:
-    return {f"{folder}/{name}": np.asarray(array) for name, array in arrays.items()}
-
-
-def _under(folder: str, arrays: Arrays) -> Arrays:
-    prefix = f"{folder}/"
-    return {name[len(prefix) :]: array for name, array in arrays.items() if name.startswith(prefix)}

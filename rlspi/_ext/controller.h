@@ -285,7 +285,7 @@ static inline real to_scaled(const Law *c, int signal, real value)
 static inline int is_credible(const Law *c, real scaled) { return size_of(scaled) <= c->farthest; }
 
 /* The last action was `u`. */
-static inline int set_applied(const Law *c, real *memory, const real *u)
+static inline int overrule(const Law *c, real *memory, const real *u)
 {
     for (int j = 0; j < c->m; j++)
         if (!is_credible(c, to_scaled(c, c->p + j, u[j]))) return STEP_BAD_INPUT;
@@ -300,7 +300,7 @@ static inline int start_controller(const Law *c, real *memory, const real *u)
     for (int i = 0; i < MEMORY_SIZE(c->n, c->p, c->k, c->line); i++) memory[i] = 0;
     for (int j = 0; j < c->m; j++)
         memory[ESTIMATE + c->n + c->p + c->newest[j]] = (c->bounds[j] + c->bounds[c->m + j]) / 2;
-    return set_applied(c, memory, u);
+    return overrule(c, memory, u);
 }
 
 static inline int update(const Law *c, real *memory, const real *measured, const real *set_point,

@@ -11,7 +11,7 @@ def add_parser(commands: Any) -> None:
     parser = commands.add_parser("export", help=summary, description=summary)
     parser.add_argument("checkpoint", help="a saved agent or policy")
     parser.add_argument("-o", "--out", default=".", help="the folder to write to (default: here)")
-    parser.add_argument("--name", default="ctl", help="gives NAME.h, NAME.c and NAME_act (ctl)")
+    parser.add_argument("--name", default="ctl", help="of the files and their functions (ctl)")
     parser.add_argument("--dtype", choices=["double", "float"], default="double")
     parser.add_argument("--force", action="store_true", help="export a policy that has not passed")
     parser.set_defaults(run=run)

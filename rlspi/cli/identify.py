@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from rlspi._validation import as_positive
+from rlspi._validation import Array, as_positive
 from rlspi.cli import _figure
 from rlspi.cli._logs import printing_omissions
 from rlspi.model.identification import identify_signals, read_signals
@@ -29,6 +29,12 @@ def add_parser(commands: Any) -> None:
         epilog=DETAILS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    add_log_options(parser)
+    _figure.add_options(parser, "rlspi-identify.png")
+    parser.set_defaults(run=run)
+
+
+def add_log_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("logs", nargs="+", metavar="LOG", help="each file is a separate trial")
     add("--outputs", nargs="+", required=True, metavar="COLUMN", help="what was measured")
@@ -37,16 +43,18 @@ def add_parser(commands: Any) -> None:
     add("--time", metavar="COLUMN", help="shows the sample time, gaps and resets")
     add("--dt", type=float, help="the sample time in seconds (default: the time column's step)")
     add("--encoding", help="of a text log (default: UTF-8)")
-    _figure.add_options(parser, "rlspi-identify.png")
-    parser.set_defaults(run=run)
+
+
+def read_logs(args: argparse.Namespace) -> tuple[dict[str, list[Array]], float | None, list[str]]:
+    dt = None if args.dt is None else as_positive(args.dt, "--dt")
+    columns = args.outputs, args.actions, args.disturbances
+    with printing_omissions():
+        return read_signals(*columns, dt, args.logs, args.time, args.encoding)
 
 
 def run(args: argparse.Namespace) -> int:
     _figure.check(args)
-    dt = None if args.dt is None else as_positive(args.dt, "--dt")
-    columns = args.outputs, args.actions, args.disturbances
-    with printing_omissions():
-        signals, dt, names = read_signals(*columns, dt, args.logs, args.time, args.encoding)
+    signals, dt, names = read_logs(args)
     model = identify_signals(signals, dt, names)
     print(model)
     fits = zip(model.names, model.score(**signals), strict=False)

@@ -11,8 +11,8 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
-from rlspi import RLSPI, LearningError, Plant, plants
-from rlspi.cli import _figure
+from rlspi import RLSPI, LearningError, Plant, Tracker, plants, rigs
+from rlspi.cli import _figure, _tracking
 
 STEPS, STEPS_WITHOUT_EQUILIBRIUM = 2000, 5000
 
@@ -23,7 +23,8 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "plant",
         metavar="PLANT",
-        help=f"one of {', '.join(plants.BUILT_IN)}; or module:attribute, for an rlspi.Plant or a "
+        help=f"one of {', '.join(plants.BUILT_IN)}; or {', '.join(rigs.BUILT_IN)}, which "
+        "follows set points; or module:attribute, for an rlspi.Plant or a "
         "function that returns one; or a Gymnasium id, such as Pendulum-v1",
     )
     parser.add_argument(
@@ -44,7 +45,7 @@ def find_plant(name: str) -> Plant:
         return Plant.from_gymnasium(name)
     if ":" not in name:
         raise ValueError(
-            f"Unknown plant {name!r}. Give one of {', '.join(plants.BUILT_IN)}, or "
+            f"Unknown plant {name!r}. Give one of {', '.join([*plants.BUILT_IN, *rigs.BUILT_IN])}, or "
             "module:attribute, or a Gymnasium id with its version, such as Pendulum-v1"
         )
     sys.path.insert(0, os.getcwd())
@@ -58,8 +59,17 @@ def find_plant(name: str) -> Plant:
     return plant
 
 
+def track(rig: rigs.HeatedPipe, args: argparse.Namespace) -> int:
+    tracker = Tracker(rig.task, args.seed)
+    with suppress(LearningError):  # the verdict says why
+        tracker.learn(rig.step, STEPS if args.steps is None else args.steps, rig.start)
+    return _tracking.report(tracker, args)
+
+
 def run(args: argparse.Namespace) -> int:
     _figure.check(args)
+    if (rig := rigs.BUILT_IN.get(args.plant.replace("-", "_"))) is not None:
+        return track(rig(args.seed), args)
     plant = find_plant(args.plant)
     usual = STEPS if plant.task.equilibrium else STEPS_WITHOUT_EQUILIBRIUM
     agent, began = RLSPI(plant.task, args.seed), perf_counter()

@@ -7,13 +7,15 @@ policy that has failed on the real plant.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from rlspi._validation import Array
 from rlspi.design.outcome import Candidate, DesignError
-from rlspi.design.problem import ControlProblem
+from rlspi.design.problem import ControlProblem, Trial
 from rlspi.policy.laws import ControlLaw
 
 # Two laws are alike if their actions differ by less than this share of their spread.
@@ -38,8 +40,24 @@ class Incident:
     is_proven: bool
 
 
+class Verifiable(Protocol):
+    """What `verify` asks of a problem. `ControlProblem` says what each part is."""
+
+    required: float
+
+    @property
+    def no_control(self) -> Any: ...
+    def trial(self, law: Any) -> Trial: ...
+    def baseline(self, law: Any) -> Trial: ...
+    def failure(self, trial: Any) -> DesignError: ...
+    def prefers(self, trial: Trial, baseline: Trial) -> bool: ...
+    def ensemble(self) -> Iterator[Verifiable]: ...
+    def bears_out(self, law: Any, trial: Trial, open_loop: Trial) -> bool: ...
+    def conclude(self, law: Any, trial: Trial, open_loop: Trial) -> Candidate: ...
+
+
 def verify(
-    problem: ControlProblem,
+    problem: Verifiable,
     law: ControlLaw,
     initial: ControlLaw | None = None,
     incident: Incident | None = None,
@@ -64,10 +82,11 @@ def verify(
             "uncertain",
             "The data is too scarce or too noisy to be sure of any policy: the best one fails on "
             "other models that fit the data as well. Gather more, with stronger excitation and "
-            "across the bounds, or narrow state_bounds.",
+            "across the bounds, or narrow them.",
             trial.held,
         )
     if incident is not None:
+        assert isinstance(problem, ControlProblem)
         _answer_for(incident, problem, law, initial or problem.no_control)
     candidate = problem.conclude(law, trial, open_loop)
     return replace(candidate, open_loop_is_safe=bool((open_loop.runs.sides < 0).all()))

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rlspi.export import frame, lookahead, polynomial
+from rlspi.export import frame, lookahead, polynomial, tracking
 from rlspi.export.dialect import Body, Real
 from rlspi.policy import Policy
 from rlspi.policy.laws import ControlLaw, LookaheadLaw, PolynomialLaw
+from rlspi.policy.tracking import TrackingPolicy
 from rlspi.task import Task
 
 BODIES: dict[type[ControlLaw], Callable[[Any, Task, Real], Body]] = {
@@ -21,7 +22,10 @@ BODIES: dict[type[ControlLaw], Callable[[Any, Task, Real], Body]] = {
 
 
 def write_c(
-    policy: Policy, folder: str | os.PathLike[str], name: str = "ctl", dtype: Any = "double"
+    policy: Policy | TrackingPolicy,
+    folder: str | os.PathLike[str],
+    name: str = "ctl",
+    dtype: Any = "double",
 ) -> tuple[Path, Path]:
     """Write `NAME.h` and `NAME.c` in `folder`, which is made if need be, and return their paths."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
@@ -29,14 +33,17 @@ def write_c(
             "name must be up to 64 ASCII letters, digits and underscores, starting with a letter, "
             f"got {name!r:.80}"
         )
-    if type(policy.law) not in BODIES:
+    real = Real(dtype)
+    if isinstance(policy, TrackingPolicy):
+        texts = tracking.header(policy, name, real), tracking.source(policy, name, real)
+    elif type(policy.law) not in BODIES:
         raise TypeError(
             "This policy is your own Python function, which cannot be written as C. "
             "Export a learned one: see agent.verdict for why there is none yet."
         )
-    real = Real(dtype)
-    body = BODIES[type(policy.law)](policy.law, policy.task, real)
-    texts = frame.header(policy, name, real), frame.source(policy, name, real, body)
+    else:
+        body = BODIES[type(policy.law)](policy.law, policy.task, real)
+        texts = frame.header(policy, name, real), frame.source(policy, name, real, body)
     paths = Path(folder, f"{name}.h"), Path(folder, f"{name}.c")
     Path(folder).mkdir(parents=True, exist_ok=True)
     for path, text in zip(paths, texts, strict=True):

@@ -26,6 +26,14 @@ TAIL, WILD = 0.01, 3.0
 NEAR_ZERO = 0.5
 
 
+class DataError(ValueError):
+    """The rows cannot give a model. `cause` is that of a verdict."""
+
+    def __init__(self, message: str, cause: str = "excitation") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
 def identify(
     outputs: Any,
     actions: Any,
@@ -99,22 +107,22 @@ def identify_signals(
     if size > MAX_VARIABLES:
         raise ValueError(f"{size} outputs and inputs pass the limit of {MAX_VARIABLES} in all")
     if steps < (needed := max(LEAST_ROWS, ROWS_PER_VARIABLE * size)):
-        raise ValueError(
-            f"Too few rows: these make {steps} steps, and a model needs {needed} or more"
+        raise DataError(
+            f"Too few rows: these make {steps} steps, and a model needs {needed} or more", "samples"
         )
     if not (p and m):
         raise ValueError("outputs and actions must each have at least one column")
     labels = names or [*numbered("y", p), *numbered("u", m), *numbered("d", extra)]
     inputs = [np.hstack(parts) for parts in zip(*roles[1:], strict=True)]
     raw = Segments.from_trials(roles[0], inputs)
-    scaling = _scaling(np.hstack([raw.outputs, raw.inputs]), labels)
+    scaling = signal_scaling(np.hstack([raw.outputs, raw.inputs]), labels)
     data = raw.thinned(MOST_ROWS).scaled(scaling)
 
     some = data.thinned(SEARCH_ROWS)
     points = np.hstack([some.outputs, some.inputs])
     moments = Moments.of(row_terms(points, TOP_DEGREE, None), points, points[:, :0], some.weights)
     if (unexcited := unexcited_input(moments, p)) is not None:
-        raise ValueError(
+        raise DataError(
             f"No excitation: {labels[p + unexcited]} follows from the outputs and the other "
             "inputs, so its effect cannot be told. Record with noise or steps on it"
         )
@@ -122,12 +130,12 @@ def identify_signals(
     return Model(search(data, Options(TOP_DEGREE, zeros)), scaling, labels, m, dt)
 
 
-def _scaling(rows: Array, labels: list[str]) -> Scaling:
+def signal_scaling(rows: Array, labels: list[str]) -> Scaling:
     """To the range of each signal, about a round number."""
     bounds = np.array([rows.min(0), rows.max(0)])
     if not (width := bounds[1] - bounds[0]).all():
         i = int(width.argmin())
-        raise ValueError(
+        raise DataError(
             f"{labels[i]} is {rows[0, i]:g} throughout, so nothing can be learned of it"
         )
     bulk = np.quantile(rows[:: 1 + len(rows) // MOST_ROWS], [TAIL, 1 - TAIL], axis=0)

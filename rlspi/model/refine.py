@@ -49,6 +49,8 @@ MIXED = 0.7
 HIDDEN_MARGIN = 0.1
 # The mean slopes of the curved terms are taken over about this many rows.
 SLOPE_ROWS = 256
+# Twice a draw of the error should raise the loss by 4 times its square, and may by this many.
+CREDIBLE = 12.0
 # The ensemble resamples about this many pieces of the data, each of at least this many rows.
 PIECES, LEAST_PIECE = 40, 32
 
@@ -224,10 +226,26 @@ class _Linearised:
         return solution
 
     def moved(self, damping: float) -> Estimate:
+        return self._after(self.solve(damping, self.sums[-1, :-1]))
+
+    def _after(self, step: Array) -> Estimate:
         at, size = self.at, len(self.at.system.terms)
         both = np.hstack([at.system.weights, at.system.gain])
-        both[at.free] += self.solve(damping, self.sums[-1, :-1])
+        both[at.free] += step
         return at.changed(replace(at.system, weights=both[:, :size], gain=both[:, size:]))
+
+    def credible_step(self, pull: Array) -> Array:
+        """The least damped step whose models fit about as well as these equations say.
+
+        Where a pole nearly cancels a zero, they allow long steps that fit nothing like the data.
+        """
+        damping = DAMPING * EASE
+        while True:
+            step = self.solve(damping, pull)
+            allowed = self.at.loss + CREDIBLE * step @ self.sums[:-1, :-1] @ step
+            if damping > MOST_DAMPING or self._after(2 * step).loss < allowed:
+                return step
+            damping /= EASE
 
 
 def refine(estimate: Estimate) -> Estimate:
@@ -353,5 +371,6 @@ def resampled_errors(estimate: Estimate, count: int) -> Array:
     draws = draws[:, piece.repeat(estimate.system.outputs)]
     pulls = (draws * linear.jacobian[:, -1]) @ linear.jacobian[:, :-1]
     errors = np.zeros((count, *estimate.free.shape))
-    errors[:, estimate.free] = linear.solve(DAMPING * EASE, pulls)
+    for error, pull in zip(errors, pulls if linear.is_finite else (), strict=False):
+        error[estimate.free] = linear.credible_step(pull)
     return errors[..., : len(estimate.system.terms)]

@@ -161,6 +161,7 @@ class TrackingLaw(ControlLaw):
             (y, u). Each is its present value, plus `steady_drift` times the change of state, plus
             `steady_slope` times the set point's distance.
         horizon: How far the governor looks ahead.
+        region: The box of set points that it was designed for.
     """
 
     model: Identified
@@ -175,6 +176,7 @@ class TrackingLaw(ControlLaw):
     steady_slope: Array
     horizon: int
     move_weight: float
+    region: Array
 
     def frame(self, task: TrackingTask) -> Frame:
         return Frame(task, self.model.system, self.centre, self.scale)
@@ -239,6 +241,7 @@ class TrackingLaw(ControlLaw):
             signals=(frame.n_gains + p + m + 1, 1 + 2 * n + frame.line + k),
             first=(frame.n_gains + p + m + 1, N_UNITS),
             second=(m * frame.n_gains, N_UNITS),
+            region=(2, k),
             steady_of=(steady,),
             steady_drift=(steady, n),
             steady_slope=(steady, k),

@@ -33,9 +33,7 @@ def velocity_signals(frame: Frame) -> Array:
         np.eye(1 + 2 * n + frame.line + k)[1:], np.cumsum([n, frame.line, n])
     )
     waiting = [
-        line[i] - line[i + 1]
-        for j in range(m)
-        for i in range(frame.newest[j] + 1, frame.felt[j])
+        line[i] - line[i + 1] for j in range(m) for i in range(frame.newest[j] + 1, frame.felt[j])
     ]
     return np.vstack([x[:k] - target, change, *waiting])
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from rlspi._riccati import radius
 from rlspi._validation import Array
 from rlspi.design.outcome import Candidate, Claim, DesignError, show
 from rlspi.design.problem import OUTWARD, Runs, Trial
@@ -17,6 +18,8 @@ from rlspi.model.model import Model
 from rlspi.policy.tracking_law import Frame, TrackingLaw
 from rlspi.tracking_task import TrackingTask
 
+# The data covers all but this share of its values at each end.
+RARE = 0.002
 # Loads are this share of the half-range that the actions covered.
 LOAD = 0.1
 # At rest an output may be this many half-widths off, and swing by as many, plus this many times
@@ -24,6 +27,8 @@ LOAD = 0.1
 OFFSET, NOISES, EXCESS = 0.02, 2.0, 0.02
 # The last part of a stretch, where the loop must be at rest.
 TAIL = 0.25
+# A plant whose time constant is over this many stretches might as well integrate.
+SLOWEST = 2
 # A run has diverged once it is this share of the data's range beyond the data.
 ESCAPE = 0.75
 # A rest point's state changes by less than this share of what a half-width of the actions does.
@@ -59,7 +64,7 @@ class Response(Trial):
 
 
 class TrackingProblem:
-    """`region` is the box of set points that is claimed, and `inputs` what the inputs covered.
+    """`region` is the box of set points that is claimed, and `rows` the data in the user's units.
 
     Attributes:
         points: Rest points (x, inputs) across the region, the most central first.
@@ -69,14 +74,18 @@ class TrackingProblem:
 
     required = 1.0
 
-    def __init__(self, task: TrackingTask, model: Model, region: Array, inputs: Array) -> None:
+    def __init__(self, task: TrackingTask, model: Model, region: Array, rows: Array) -> None:
         self.task, self.model, self.names = task, model.identified, model.names
         scaling, self.region, self.stretch = model.scaling, region, 0
         self.frame = self.plant = Frame(task, self.model.system, scaling.centre, scaling.half_width)
         n, p, k, m = self.frame.sizes
+        inputs = np.quantile(scaling.to_scaled(rows)[:, p:], [RARE, 1 - RARE], axis=0)
         self.inputs, half = inputs.clip(*self.frame.box[:, p:]), self.frame.half_width
         self.load = LOAD * (self.inputs[1] - self.inputs[0])[:m] / 2
-        self.error_weights, self.move_weights = task.error_weights / half[:k] ** 2, half[p:][:m] ** -2
+        self.error_weights, self.move_weights = (
+            task.error_weights / half[:k] ** 2,
+            half[p:][:m] ** -2,
+        )
         # Bounds that are far wider than the data must not make a poor loop look settled.
         self.unit = np.minimum(half[:p], 1)
         reach = self.model.system.reach[:, :n]
@@ -84,6 +93,13 @@ class TrackingProblem:
         self.points = self._rest_points()
         self.slopes = [self.model.system.jacobian(point) for point in self.points]
         self._latest: tuple[TrackingLaw, tuple[float, float]] | None = None
+
+    @property
+    def is_stable(self) -> bool:
+        """Whether the plant comes to rest by itself, within a few of the test's stretches."""
+        n = self.model.system.order
+        slowest = max(radius(np.eye(n) + slope[:, :n]) for slope in self.slopes)
+        return slowest < 1 - 1 / (SLOWEST * self.stretch)
 
     def _set_points(self) -> Array:
         levels = LEVELS[:, np.arange(self.task.n_set_points) % LEVELS.shape[1]]
@@ -130,7 +146,7 @@ class TrackingProblem:
         deviation = np.sqrt(self.model.system.noise)
         noise = deviation * np.random.default_rng(0).standard_normal((len(LEVELS) * length, p))
         kernel = law.kernel(frame)
-        y, u, _ = kernel.simulate(
+        y, u = kernel.simulate(
             kernel if self.plant is frame else law.kernel(self.plant),
             *(self.points[0], set_points.repeat(length, 0), added.repeat(length, 0), noise),
         )

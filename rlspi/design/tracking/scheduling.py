@@ -73,9 +73,11 @@ class Scheduler:
     def _slopes(self) -> list[Array]:
         """Friction makes the slope at rest a poor guide, so the mean slope competes."""
         problem = self.problem
-        return problem.slopes[:1] if problem.frame.system.degree == 1 else [
-            self.frame.outside, *problem.slopes[:3]
-        ]
+        return (
+            problem.slopes[:1]
+            if problem.frame.system.degree == 1
+            else [self.frame.outside, *problem.slopes[:3]]
+        )
 
     def _linear_law(self, gain: Array, sizes: Array | None = None) -> TrackingLaw:
         """`sizes` are the usual ones of the velocity form's signals and of the moves."""
@@ -93,7 +95,7 @@ class Scheduler:
             *(np.zeros((n + p, n + p)), np.zeros((n + p, n + p)), signals),
             *(np.zeros((len(signals), N_UNITS)), second.reshape(-1, N_UNITS)),
             *linear.steady_bounds(frame, slope),
-            *(0, self.move_weight),
+            *(0, self.move_weight, problem.region),
         )
 
     def _kernel(self, law: TrackingLaw, length: int) -> Schedule:
@@ -182,7 +184,9 @@ class Scheduler:
         for step, (drawn, share, loads) in enumerate(zip(*self._draws(count), strict=True)):
             set_points += share * (drawn - set_points)
             gradient = np.zeros(len(weights))
-            diverged = kernel(weights[:split], weights[split:], state, set_points, loads, gradient)[2]
+            diverged = kernel(weights[:split], weights[split:], state, set_points, loads, gradient)[
+                2
+            ]
             state[:, diverged] = rest[:, diverged]
             gradient *= sizes
             if not 0 < (length := np.sqrt(gradient @ gradient)) < np.inf:

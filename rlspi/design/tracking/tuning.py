@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rlspi._validation import Array
-from rlspi.design.outcome import Candidate, DesignError, show
+from rlspi.design.outcome import DesignError, show
 from rlspi.design.tracking import linear
-from rlspi.design.tracking.problem import LEAST_MARGINS, TrackingProblem
+from rlspi.design.tracking.problem import LEAST_MARGINS, RARE, TrackingProblem
 from rlspi.design.tracking.scheduling import Scheduler
 from rlspi.design.verify import verify
 from rlspi.model.model import Model
@@ -30,26 +30,45 @@ COSTLIEST, MOST_OBSERVERS = 1.25, 3
 # A test holds each set point for this many runs of the training, and at least this many steps.
 RUNS, SHORTEST_STRETCH = 3, 80
 # The region leaves out these shares of the readings at each end: the first that passes.
-TAILS = 0.002, 0.1
+TAILS = RARE, 0.1
 # It must be at least this share of set_point_bounds, and this many times the noise.
 LEAST_REGION, LEAST_NOISES = 0.05, 4.0
 
 
-def design(task: TrackingTask, model: Model, outputs: Array, inputs: Array, seed: int) -> tuple[
-    TrackingProblem, Candidate
-]:
-    """The first law that passes. `outputs` and `inputs` are the data, in the user's units."""
-    errors, scaled = [], model.scaling.to_scaled(np.hstack([outputs, inputs]))
+@dataclass(frozen=True)
+class Design:
+    """A law that passed.
+
+    Attributes:
+        settling: The steps in which it brought the model to rest.
+        is_stable: Whether the plant is safe to leave in open loop.
+    """
+
+    law: TrackingLaw
+    reason: str
+    cost: float
+    margins: tuple[float, float]
+    settling: int
+    is_stable: bool
+
+
+def design(task: TrackingTask, model: Model, rows: Array, seed: int) -> Design:
+    """The first law that passes. `rows` are the data's (outputs, inputs), in the user's units."""
+    errors = []
     for tail in TAILS:
-        covered = np.quantile(scaled, [tail, 1 - tail], axis=0)
-        used = np.quantile(scaled[:, task.n_outputs :], [TAILS[0], 1 - TAILS[0]], axis=0)
+        covered = model.scaling.to_scaled(np.quantile(rows, [tail, 1 - tail], axis=0))
         try:
-            problem = TrackingProblem(task, model, _region(task, model, covered), used)
+            problem = TrackingProblem(task, model, _region(task, model, covered), rows)
             for law in _laws(problem, seed):
                 try:
-                    return problem, verify(problem, law)
+                    passed = verify(problem, law)
                 except DesignError as error:
                     errors.append(error)
+                    continue
+                fit = "" if model.fit is None else f" (held-out fit {model.fit.min():.0f}%)"
+                reason = f"On the identified model{fit}, {passed.reason}"
+                facts = problem.margins(law), problem.stretch, problem.is_stable
+                return Design(law, reason, passed.cost, *facts)
         except DesignError as error:
             errors.append(error)
     raise errors[0]

@@ -1,0 +1,85 @@
+"""What a learned tracking controller really does outranks its model: this finds where it fails."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlspi._validation import Array
+from rlspi.agents.takeover import JITTERS, LEAST_WINDOW, OFFSET, TOLERANCES
+from rlspi.tracking_task import TrackingTask
+
+# It has failed once an output is this many half-widths past its limit, or past output_bounds,
+# for this many readings in a row: one alone may be a spike.
+PAST_LIMIT, PAST_BOUNDS, READINGS = 0.1, 0.25, 2
+# An action within this many half-widths of its bound is saturated.
+SATURATED = 0.01
+
+
+class Watch:
+    """`settling` is the steps that the loop should need, and `noise` that of each output.
+
+    Over each window, the root mean square error may be as large as the set points have lately
+    moved, plus a tolerance. Windows in a row that are worse, and do not improve, are a failure.
+    """
+
+    def __init__(
+        self, task: TrackingTask, names: Sequence[str], settling: int, noise: Array
+    ) -> None:
+        p, k, outward = task.n_outputs, task.n_set_points, np.array([[-1], [1]])
+        half, self._task, self._names = task.scaling.half_width, task, names
+        self._window, self._jitter = max(settling, LEAST_WINDOW), JITTERS * noise[:k]
+        self._tolerance = OFFSET * half[:k] + self._jitter
+        self._inside = np.clip(task.output_bounds, *task.limit_box)
+        bounds = task.output_bounds + PAST_BOUNDS * outward * half[:p]
+        self._outside = bounds.clip(*task.limit_box + PAST_LIMIT * outward * half[:p])
+        self._outside += JITTERS * outward * noise
+        self._free = task.action_bounds - SATURATED * outward * half[p:][: task.n_actions]
+        self._far, self._strikes, self._worst = 0, 0, 0.0
+        self._errors: list[Array] = []
+        self._set_points: list[Array] = []
+        self._saturated = np.zeros((2, task.n_actions), int)
+
+    def failure(self, y: Array, set_point: Array, u: Array) -> tuple[str, str] | None:
+        """After a whole reading and the action on it: the cause and an account, if it has failed."""
+        # An output that started outside is judged from where it was.
+        if not self._set_points:
+            self._outside += (y - y.clip(*self._inside)) * [
+                y < self._inside[0],
+                y > self._inside[1],
+            ]
+        is_far = y != y.clip(*self._outside)
+        self._far = self._far + 1 if is_far.any() else 0
+        if self._far >= READINGS:
+            i = int(is_far.argmax())
+            is_limit = not self._task.limit_box[0, i] <= y[i] <= self._task.limit_box[1, i]
+            return (
+                "tripped" if is_limit else "runaway",
+                f"Under the learned controller, {self._names[i]} went to {y[i]:.5g}, well past its "
+                f"{'limit' if is_limit else 'bounds'}.",
+            )
+        self._errors.append(y[: len(set_point)] - set_point)
+        self._set_points.append(set_point)
+        self._saturated += [u <= self._free[0], u >= self._free[1]]
+        return self._judge() if len(self._errors) == self._window else None
+
+    def _judge(self) -> tuple[str, str] | None:
+        errors, moved = np.array(self._errors), np.ptp(self._set_points, axis=0)
+        # An action that stays at one bound explains an offset.
+        if self._saturated.max() > self._window / 2:
+            errors -= errors.mean(0)
+        size = np.sqrt(np.square(errors).mean(0))
+        excess = size / (self._tolerance + moved)
+        worst, i = float(excess.max()), int(excess.argmax())
+        is_lasting = worst > TOLERANCES["decay"] * self._worst
+        self._strikes = self._strikes * is_lasting + 1 if worst > 1 else 0
+        self._worst, self._errors, self._saturated[:] = worst, [], 0
+        self._set_points = self._set_points[-self._window :]
+        if self._strikes < TOLERANCES["most_strikes"]:
+            return None
+        return (
+            "mismatch",
+            f"The plant does not match the model: under the learned controller, {self._names[i]} "
+            f"stayed {size[i]:.3g} from its set point, root mean square.",
+        )

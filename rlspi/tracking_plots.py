@@ -1,0 +1,67 @@
+"""The figure of a tuned controller. Matplotlib is imported on use."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rlspi._extras import require
+from rlspi.design.tracking.evidence import Evidence
+from rlspi.design.tracking.problem import TrackingProblem
+from rlspi.model import Model
+from rlspi.policy.tracking import TrackingPolicy
+
+# The stretches of the verdict's test that are drawn: a step of the set points, and one of the load.
+STRETCHES = {"Predicted set-point response": 1, "Predicted load response": 2}
+# A free run of the model is started afresh after this many of its held-out horizons.
+HORIZONS = 4
+
+
+def tuning_figure(policy: TrackingPolicy, model: Model, evidence: Evidence, settling: int) -> Any:
+    """A row for each output and action. The columns are the model's fit, and two responses."""
+    task, dt = policy.task, policy.task.dt or 1
+    p, m, k = task.n_outputs, task.n_actions, task.n_set_points
+    problem = TrackingProblem(task, model, policy.law.region, evidence.rows)
+    problem.stretch = settling
+    response, longest = problem.trial(policy.law), max(evidence.trials, key=len)
+    figure, axes = require("matplotlib.pyplot", "plot").subplots(
+        *(p + m, 3),
+        sharex="col",
+        width_ratios=[2, 1, 1],
+        layout="constrained",
+        figsize=(13, 1 + 2 * (p + m)),
+    )
+    # An unstable plant has no long free run.
+    checked = model.identified.validation
+    length = len(longest) if problem.is_stable or not checked else HORIZONS * checked.horizon + 32
+    pieces = np.array_split(longest, max(1, len(longest) // length))
+    signals = [[piece[:, a:b] for piece in pieces] for a, b in ((0, p), (p, p + m), (p + m, None))]
+    runs = np.vstack([run[2] for run in model.free_runs(*signals)])
+    for i, row in enumerate(axes):
+        style, times = "default" if i < p else "steps-post", np.arange(len(longest)) * dt
+        row[0].plot(times, longest[:, i], color="0.45", linewidth=0.8, drawstyle=style)
+        row[0].set_ylabel(model.names[i], parse_math=False)
+        if i < p:
+            row[0].set_ylim(row[0].get_ylim())
+            row[0].plot(times, runs[:, i], linewidth=1, label="model")
+            row[0].legend(loc="upper right")
+    for column, (title, stretch) in zip(axes.T[1:], STRETCHES.items(), strict=True):
+        shown = problem.frame.to_user(
+            np.hstack([response.outputs[stretch], response.actions[stretch]])
+        )
+        for i, ax in enumerate(column):
+            ax.plot(
+                np.arange(settling) * dt,
+                shown[:, i],
+                drawstyle="default" if i < p else "steps-post",
+            )
+        for ax, level in zip(
+            column[:k], problem.frame.to_user(response.set_points[stretch]), strict=True
+        ):
+            ax.axhline(level, color="black", linestyle=":")
+        column[0].set_title(title)
+    axes[0, 0].set_title("The recording, and the model's free run")
+    for ax in axes[-1]:
+        ax.set_xlabel("time" if task.dt else "step")
+    return figure
