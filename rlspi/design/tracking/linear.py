@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rlspi._riccati import radius, solve_riccati
+from rlspi._riccati import solve_riccati
 from rlspi._validation import Array, Indices
 from rlspi.design.lqr import margins
 from rlspi.policy.tracking_law import OPEN, Frame, TrackingLaw
@@ -123,7 +123,8 @@ def loop_margins(frame: Frame, law: TrackingLaw, point: Array, slope: Array) -> 
     )
     a, into = (1 - LEAK) * loop[:, :-m], (1 - LEAK) * loop[:, -m:]
     gain = -np.array([line[0, :-m] for line in lines])
-    return margins(a, into, gain) if radius(a - into @ gain) < 1 else (0.0, 0.0)
+    is_stable = np.abs(np.linalg.eigvals(a - into @ gain)).max() < 1
+    return margins(a, into, gain) if is_stable else (0.0, 0.0)
 
 
 def _each(rows: Array, lengths: Indices, others: Indices) -> list[tuple[Array, int]]:

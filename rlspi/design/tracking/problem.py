@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from rlspi._riccati import radius
+from rlspi._ext.doubling import radius
 from rlspi._validation import Array
 from rlspi.design.outcome import Candidate, Claim, DesignError, show
 from rlspi.design.problem import OUTWARD, Runs, Trial

@@ -19,10 +19,10 @@ from rlspi.design.tracking import linear
 from rlspi.design.tracking.problem import TrackingProblem
 from rlspi.policy.tracking_law import LONGEST_LOOK, TrackingLaw
 
-# Adam takes this many steps, or as many as keep the runs to this many steps in all.
-ITERATIONS, WORK = 300, 24_000
+# Adam takes a number of steps within these, which keeps the runs to this many steps in all.
+FEWEST_ITERATIONS, ITERATIONS, WORK = 100, 300, 24_000
 # Its first step size, and the memories of its two means.
-RATE, MOMENTUM, MEMORY = 0.02, 0.8, 0.98
+RATE, MOMENTUM, MEMORY = 0.04, 0.8, 0.98
 # A gradient is cut to this many times the usual length, as one run near divergence has a huge one.
 LONGEST_GRADIENT, STEEPEST = 2.0, 1e3
 # A run is this many times as long as it takes to spend all but this share of a step's cost.
@@ -35,11 +35,14 @@ SMALL_SHARE, SMALL = 0.3, 0.1
 # Set points are drawn this share beyond the region and then clipped, so that its ends come up often.
 OVERDRAW = 0.1
 # Passing a limit by a half-width costs this many times an error of that size.
-WALL = 100.0
+WALL = 20.0
+# Limits slow the response that the linear law shows, and bend the gain far more: runs are this many
+# times as long, and this many times as many.
+LIMITED = 2
 # The hidden units start with inputs of about this size.
 FIRST_SPREAD = 1.0
 # The governor looks ahead for this share of a run, after the dead time.
-LOOK = 0.6
+LOOK = 0.4
 
 
 class Scheduler:
@@ -53,6 +56,7 @@ class Scheduler:
     def __init__(self, problem: TrackingProblem, move_weight: float, seed: int) -> None:
         self.problem, self.frame, self.move_weight = problem, problem.frame, move_weight
         self.rng, self.velocity = np.random.default_rng(seed), linear.velocity_signals(self.frame)
+        self.effort = LIMITED if problem.task.limits else 1
         self.moves = move_weight * problem.move_weights
         gains = [
             gain
@@ -139,7 +143,7 @@ class Scheduler:
             is_spent = spent[1::2] < (1 + UNSPENT) * spent[: length // 2]
             needed = int(SLACK * np.append(is_spent, True).argmax())
             if needed < length / 2 or length >= LONGEST_RUN:
-                self.length = int(np.clip(needed, SHORTEST_RUN, LONGEST_RUN))
+                self.length = int(np.clip(self.effort * needed, SHORTEST_RUN, LONGEST_RUN))
                 self.unit = UNIT * float(steps[: self.length].sum()) + np.finfo(float).eps
                 return best
             length *= 4
@@ -175,7 +179,8 @@ class Scheduler:
 
     def trained(self) -> TrackingLaw:
         law, kernel, rest = self.law, self._kernel(self.law, self.length), self._at_rest()
-        count, split = min(ITERATIONS, max(WORK // self.length, ITERATIONS // 3)), law.first.size
+        count = int(np.clip(self.effort * WORK // self.length, FEWEST_ITERATIONS, ITERATIONS))
+        count, split = self.effort * count, law.first.size
         first = self.rng.standard_normal(split) * FIRST_SPREAD / np.sqrt(len(law.first))
         sizes = np.r_[np.full(split, 2.0), self.move_sizes / np.sqrt(N_UNITS)]
         weights, state = np.r_[first, law.second.ravel()], rest.copy()
