@@ -29,8 +29,8 @@ OFFSET, NOISES, EXCESS = 0.02, 2.0, 0.02
 TAIL = 0.25
 # A plant whose time constant is over this many stretches might as well integrate.
 SLOWEST = 2
-# A run has diverged once it is this share of the data's range beyond the data.
-ESCAPE = 0.75
+# A run has diverged once an output is this share of its range beyond its bounds.
+ESCAPE = 0.5
 # A rest point's state changes by less than this share of what a half-width of the actions does.
 AT_REST = 1e-3
 # An action or an output is at its bound within this many half-widths.
@@ -78,7 +78,7 @@ class TrackingProblem:
         self.task, self.model, self.names = task, model.identified, model.names
         scaling, self.region, self.stretch = model.scaling, region, 0
         self.frame = self.plant = Frame(task, self.model.system, scaling.centre, scaling.half_width)
-        n, p, k, m = self.frame.sizes
+        _, p, k, m = self.frame.sizes
         inputs = np.quantile(scaling.to_scaled(rows)[:, p:], [RARE, 1 - RARE], axis=0)
         self.inputs, half = inputs.clip(*self.frame.box[:, p:]), self.frame.half_width
         self.load = LOAD * (self.inputs[1] - self.inputs[0])[:m] / 2
@@ -88,8 +88,7 @@ class TrackingProblem:
         )
         # Bounds that are far wider than the data must not make a poor loop look settled.
         self.unit = np.minimum(half[:p], 1)
-        reach = self.model.system.reach[:, :n]
-        self.escape = reach + ESCAPE * OUTWARD * (reach[1] - reach[0])
+        self.escape = self.frame.box[:, :p] + 2 * ESCAPE * OUTWARD * half[:p]
         self.points = self._rest_points()
         self.slopes = [self.model.system.jacobian(point) for point in self.points]
         self._latest: tuple[TrackingLaw, tuple[float, float]] | None = None
@@ -162,7 +161,7 @@ class TrackingProblem:
         is_disturbed = np.diff(added, axis=0, prepend=added[:1]).any(1)
         faults = np.array(
             [
-                (y != y.clip(*self.escape[:, :p])).any((1, 2)),
+                (y != y.clip(*self.escape)).any((1, 2)),
                 np.where(is_disturbed, past[:, tail].any((1, 2)), past.any((1, 2))),
                 (y[:, tail].std(1) > allowed).any(1),
                 (np.abs(errors[:, tail].mean(1)) > allowed[:k]).any(1) & ~is_held_back,

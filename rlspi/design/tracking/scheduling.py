@@ -39,6 +39,8 @@ WALL = 20.0
 # Limits slow the response that the linear law shows, and bend the gain far more: runs are this many
 # times as long, and this many times as many.
 LIMITED = 2
+# A run starts afresh once it is this many times the data's range beyond the data.
+ESCAPE = 8.0
 # The hidden units start with inputs of about this size.
 FIRST_SPREAD = 1.0
 # The governor looks ahead for this share of a run, after the dead time.
@@ -105,10 +107,12 @@ class Scheduler:
     def _kernel(self, law: TrackingLaw, length: int) -> Schedule:
         frame, p = self.frame, self.frame.task.n_outputs
         walls = WALL * frame.task.error_weights.max() / frame.half_width[:p] ** 2
+        reach = frame.system.reach[:, : frame.system.order]
+        escape = reach + ESCAPE * OUTWARD * (reach[1] - reach[0])
         return Schedule(
             frame.tables | {"first": law.first},
             *(*frame.kernels, law.signals, (self.problem.error_weights, self.moves, walls)),
-            *(frame.steady_limits, np.ascontiguousarray(self.problem.escape)),
+            *(frame.steady_limits, np.ascontiguousarray(escape)),
             *(length, self.unit, STEEPEST),
         )
 

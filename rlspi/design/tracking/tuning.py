@@ -22,7 +22,7 @@ MARGINS = 2.0, 1.0
 # The weights to choose from, boldest first. Below the first, a controller chases its noise.
 MOVE_WEIGHTS = 0.01 * 10 ** (np.arange(11) / 2)
 # A given weight that does not pass is raised by these factors.
-DETUNING = 1, 10
+DETUNING = 1, 3, 10
 # How far a load may drift in a step, as shares of the usual load.
 DRIFTS = 10 ** np.arange(-2.5, 0.6, 0.5)
 # Of the observers, only those that cost at most this many times the best are tried, up to this many.
