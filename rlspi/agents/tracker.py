@@ -18,7 +18,7 @@ from rlspi.agents.watch import Watch
 from rlspi.data.recording import Recording
 from rlspi.design.outcome import DesignError
 from rlspi.design.tracking.evidence import OUTSIDE, Evidence
-from rlspi.design.tracking.tuning import Design, design
+from rlspi.design.tracking.tuning import Design, best_design
 from rlspi.errors import LearningError
 from rlspi.model import Model
 from rlspi.model.identification import read_signals
@@ -405,13 +405,9 @@ class Tracker:
         with self._lock:
             names, steps, revocations = self._names, self._steps, self._revocations
             evidence = Evidence.of(self._task, *self._record.contents(), names)
-        model, found, cause = None, None, ""
-        try:
-            model = evidence.model(self._task, names)
-            found = design(self._task, model, evidence.rows, self._seed)
-            reason = found.reason
-        except DesignError as error:
-            cause, reason = error.cause, error.reason
+        model, outcome = best_design(self._task, evidence, names, self._seed)
+        found, reason = outcome if isinstance(outcome, Design) else None, outcome.reason
+        cause = outcome.cause if isinstance(outcome, DesignError) else ""
         reason = " ".join(filter(None, [reason, evidence.note, model and model.spike_note()]))
         verdict = Verdict(found is not None, cause, reason, steps, len(evidence.rows))
         if model is not None:

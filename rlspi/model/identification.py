@@ -98,7 +98,11 @@ def read_signals(
 
 
 def identify_signals(
-    signals: dict[str, list[Array]], dt: float | None, names: list[str] | None
+    signals: dict[str, list[Array]],
+    dt: float | None,
+    names: list[str] | None,
+    may_run_free: bool = True,
+    is_linear: bool = False,
 ) -> Model:
     roles = [signals[role] for role in ("outputs", "actions", "disturbances")]
     steps = sum(max(0, len(trial) - 1) for trial in roles[0])
@@ -127,7 +131,10 @@ def identify_signals(
             "inputs, so its effect cannot be told. Record with noise or steps on it"
         )
     zeros = scaling.to_scaled(np.zeros(size))
-    return Model(search(data, Options(TOP_DEGREE, zeros)), scaling, labels, m, dt)
+    options = (
+        Options(1, None, may_run_free) if is_linear else Options(TOP_DEGREE, zeros, may_run_free)
+    )
+    return Model(search(data, options), scaling, labels, m, dt)
 
 
 def signal_scaling(rows: Array, labels: list[str]) -> Scaling:

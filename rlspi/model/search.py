@@ -82,6 +82,7 @@ class Options:
 
     top_degree: int
     zeros: Array | None
+    may_run_free: bool = True
 
 
 def search(
@@ -175,7 +176,9 @@ class _Search:
             curved = np.flatnonzero(curved & (first.terms.degrees > 1))[:MOST_CURVED]
             features = first.terms.features(np.hstack([self.cleaned.outputs, self.data.inputs]))
             self.delays = subspace.dead_times(self.cleaned, self.lags, features[:, curved])
-            self.is_open_loop = not subspace.has_feedback(self.cleaned, self.lags)
+            self.is_open_loop = options.may_run_free and not subspace.has_feedback(
+                self.cleaned, self.lags
+            )
             horizon = _horizon(_as_system(first, self.reach))
             lead = min(int(self.delays.max()) + LEAD, self.lags + 1)
         self._linear: dict[int, Estimate] = {}
@@ -273,7 +276,7 @@ class _Search:
         """With as many rounds of curved terms as pay."""
         best = latest = estimate
         score, stale = self._score(best), 0
-        for _ in range(ROUNDS):
+        for _ in range(ROUNDS if self.options.top_degree > 1 else 0):
             if stale == ROUND_PATIENCE:
                 break
             if (larger := add_terms(latest, self.options.top_degree, self.hints)) is None:

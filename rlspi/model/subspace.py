@@ -94,6 +94,15 @@ def has_feedback(data: Segments, lags: int) -> bool:
     return bool(gain > max(LEAST_REACTION, latest * m * log(len(rows)) / len(rows)))
 
 
+def unexplained(data: Segments, lags: int) -> Array:
+    """The variance of each output that its ARX fit leaves, allowing for the fit's freedom."""
+    rows, p = data.origins(lags - 1), data.outputs.shape[1]
+    past = _lagged(np.hstack([data.outputs, data.inputs]), rows, lags)
+    gram = _gram(past, data.outputs[rows + 1], weights=data.weights[rows])
+    left: Array = np.square(np.linalg.cholesky(gram)[-p:, -p:]).sum(1)
+    return left / (len(rows) - len(gram) + p)
+
+
 def memory(data: Segments, errors: Array, lags: int) -> float:
     """The share of an observer's errors that earlier errors and inputs tell, beyond chance."""
     rows, (p, m) = data.origins(lags - 1), (data.outputs.shape[1], data.inputs.shape[1])

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from rlspi._validation import Array, Indices
+from rlspi.data.segments import Segments
 from rlspi.design.outcome import DesignError
+from rlspi.model import subspace
 from rlspi.model.identification import DataError, identify_signals
 from rlspi.model.model import Model
+from rlspi.model.search import HORIZON, SEARCH_ROWS
 from rlspi.tracking_task import TrackingTask
 
 # Rows that are this many half-widths outside the bounds show a plant that is no part of the task,
@@ -17,6 +22,11 @@ from rlspi.tracking_task import TrackingTask
 OUTSIDE = 0.5
 # So would this many rows that lead up to such an excursion, and this many that recover from it.
 ONSET, AFTERMATH = 4, 64
+# A model misses something if an ARX fit with this many lags has an error this many times smaller.
+# That matters unless its held-out fit is this good, in %.
+LAGS, MISFIT, GOOD_FIT = 10, 1.2, 90.0
+# A linear model may stand in for a curved one only if its held-out fit is this good.
+NEARLY_LINEAR = 93.0
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,43 @@ class Evidence:
             for i, role in enumerate(("outputs", "actions", "disturbances"))
         }
 
-    def model(self, task: TrackingTask, names: list[str]) -> Model:
+    def models(self, task: TrackingTask, names: list[str]) -> Iterator[Model]:
+        """The best first. Each is fitted only when it is asked for."""
+        fitted = partial(identify_signals, self.signals(task), task.dt, names)
         try:
-            return identify_signals(self.signals(task), task.dt, names)
+            models = [fitted()]
         except DataError as error:
             raise DesignError(error.cause, f"{error}.") from None
+        # A fit of the free run may neglect the fast motion that feedback needs.
+        checked = models[0].identified.validation
+        if checked and checked.horizon > HORIZON and self.misfit(task, models[0]).max() > MISFIT:
+            models.append(fitted(may_run_free=False))
+            models.sort(key=lambda each: self.misfit(task, each).max())
+        yield from models
+        # Curved terms may run away just beyond the data, where the plant does not.
+        if any(model.identified.system.degree > 1 for model in models):
+            plain = fitted(may_run_free=False, is_linear=True)
+            if plain.fit is not None and plain.fit.min() >= NEARLY_LINEAR:
+                yield plain
+
+    def misfit(self, task: TrackingTask, model: Model) -> Array:
+        """Each output's error one step ahead, over that of a plain ARX fit."""
+        parts = [np.split(trial, [task.n_outputs], 1) for trial in self.trials]
+        data = Segments.from_trials(*zip(*parts, strict=True))
+        data = data.thinned(SEARCH_ROWS).scaled(model.scaling)
+        plain = subspace.unexplained(data, int(np.clip(subspace.history(data), 1, LAGS)))
+        return np.sqrt(model.identified.system.noise / plain)
+
+    def check(self, task: TrackingTask, model: Model) -> None:
+        """An ensemble cannot show the errors of a model that lacks part of the dynamics."""
+        if (fit := model.fit) is None:
+            return
+        misfit = self.misfit(task, model)
+        if (is_poor := (misfit > MISFIT) & (fit < GOOD_FIT)).any():
+            i = int(is_poor.argmax())
+            raise DesignError(
+                "misfit",
+                f"The best model found misses part of the dynamics of {model.names[i]}: its "
+                f"held-out fit is {fit[i]:.0f}%, and its error {misfit[i]:.1f} times what the "
+                "latest rows leave open. Record for longer, with dither on the actions.",
+            )

@@ -104,7 +104,7 @@ class Scheduler:
             *(0, self.move_weight, problem.region),
         )
 
-    def _kernel(self, law: TrackingLaw, length: int) -> Schedule:
+    def kernel(self, law: TrackingLaw, length: int) -> Schedule:
         frame, p = self.frame, self.frame.task.n_outputs
         walls = WALL * frame.task.error_weights.max() / frame.half_width[:p] ** 2
         reach = frame.system.reach[:, : frame.system.order]
@@ -129,7 +129,7 @@ class Scheduler:
         targets = np.array(points)[(lanes + 1 + lanes // len(points)) % len(points), :k]
         if len(points) == 1:
             targets = self.problem.region[lanes % 2]
-        objective, steps, _ = self._kernel(law, length)(
+        objective, steps, _ = self.kernel(law, length)(
             *(law.first.T.ravel(), law.second.ravel(), state, np.ascontiguousarray(targets.T)),
             np.zeros((len(self.frame.felt), N_LANES)),
         )
@@ -182,7 +182,7 @@ class Scheduler:
         return within(region), shares, within(np.hstack([OUTWARD * problem.load, measured]))
 
     def trained(self) -> TrackingLaw:
-        law, kernel, rest = self.law, self._kernel(self.law, self.length), self._at_rest()
+        law, kernel, rest = self.law, self.kernel(self.law, self.length), self._at_rest()
         count = int(np.clip(self.effort * WORK // self.length, FEWEST_ITERATIONS, ITERATIONS))
         count, split = self.effort * count, law.first.size
         first = self.rng.standard_normal(split) * FIRST_SPREAD / np.sqrt(len(law.first))

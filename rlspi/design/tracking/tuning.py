@@ -10,7 +10,8 @@ import numpy as np
 from rlspi._validation import Array
 from rlspi.design.outcome import DesignError, show
 from rlspi.design.tracking import linear
-from rlspi.design.tracking.problem import LEAST_MARGINS, RARE, TrackingProblem
+from rlspi.design.tracking.evidence import Evidence
+from rlspi.design.tracking.problem import PATIENCE, RARE, TrackingProblem
 from rlspi.design.tracking.scheduling import Scheduler
 from rlspi.design.verify import verify
 from rlspi.model.model import Model
@@ -19,13 +20,16 @@ from rlspi.tracking_task import TrackingTask
 
 # The gain margin, and the delay margin in steps, that a move weight is chosen to keep.
 MARGINS = 2.0, 1.0
+# A given weight must keep these: no model from data is good enough for less.
+LEAST_MARGINS = 1.2, 0.2
 # The weights to choose from, boldest first. Below the first, a controller chases its noise.
 MOVE_WEIGHTS = 0.01 * 10 ** (np.arange(11) / 2)
 # A given weight that does not pass is raised by these factors.
 DETUNING = 1, 3, 10
 # How far a load may drift in a step, as shares of the usual load.
 DRIFTS = 10 ** np.arange(-2.5, 0.6, 0.5)
-# Of the observers, only those that cost at most this many times the best are tried, up to this many.
+# For its margins, an observer may cost this many times the best one. Up to
+# this many are verified for each law.
 COSTLIEST, MOST_OBSERVERS = 1.25, 3
 # A test holds each set point for this many runs of the training, and at least this many steps.
 RUNS, SHORTEST_STRETCH = 3, 80
@@ -42,6 +46,7 @@ class Design:
     Attributes:
         settling: The steps in which it brought the model to rest.
         is_stable: Whether the plant is safe to leave in open loop.
+        is_compromise: Whether a bolder, a trained or a wider law failed first.
     """
 
     law: TrackingLaw
@@ -50,16 +55,38 @@ class Design:
     margins: tuple[float, float]
     settling: int
     is_stable: bool
+    is_compromise: bool
+
+
+def best_design(
+    task: TrackingTask, evidence: Evidence, names: list[str], seed: int
+) -> tuple[Model | None, Design | DesignError]:
+    """A design and its model; or else the best model, if there is one, and why it gave none."""
+    refusals: list[tuple[Model | None, DesignError]] = []
+    designs: list[tuple[Model, Design]] = []
+    try:
+        for model in evidence.models(task, names):
+            try:
+                evidence.check(task, model)
+                designs.append((model, design(task, model, evidence.rows, seed)))
+            except DesignError as error:
+                refusals.append((model, error))
+            if designs and not designs[-1][1].is_compromise:
+                return designs[-1]
+    except DesignError as error:
+        refusals.append((None, error))
+    return designs[0] if designs else refusals[0]
 
 
 def design(task: TrackingTask, model: Model, rows: Array, seed: int) -> Design:
     """The first law that passes. `rows` are the data's (outputs, inputs), in the user's units."""
-    errors = []
+    errors, boldest = [], np.inf
     for tail in TAILS:
         covered = model.scaling.to_scaled(np.quantile(rows, [tail, 1 - tail], axis=0))
         try:
             problem = TrackingProblem(task, model, _region(task, model, covered), rows)
             for law in _laws(problem, seed):
+                boldest = min(boldest, law.move_weight)
                 try:
                     passed = verify(problem, law)
                 except DesignError as error:
@@ -68,7 +95,8 @@ def design(task: TrackingTask, model: Model, rows: Array, seed: int) -> Design:
                 fit = "" if model.fit is None else f" (held-out fit {model.fit.min():.0f}%)"
                 reason = f"On the identified model{fit}, {passed.reason}"
                 facts = problem.margins(law), problem.stretch, problem.is_stable
-                return Design(law, reason, passed.cost, *facts)
+                is_compromise = law.move_weight > boldest or tail > RARE or not law.first.any()
+                return Design(law, reason, passed.cost, *facts, is_compromise)
         except DesignError as error:
             errors.append(error)
     raise errors[0]
@@ -90,65 +118,44 @@ def _region(task: TrackingTask, model: Model, covered: Array) -> Array:
 
 
 def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
-    """Candidates, the most desirable first. There is at least one, or else a `DesignError`."""
-    given = problem.task.move_weight
-    weights = _keeping_margins(problem, seed) if given is None else given * np.array(DETUNING)
-    wanted, fallback = MARGINS if given is None else LEAST_MARGINS, None
-    for weight in weights:
-        scheduler = _scheduler(problem, float(weight), seed)
-        for law in (scheduler.trained(), scheduler.law):
-            for observed in _observed(problem, law):
-                fallback = fallback or observed
-                if _keeps(problem, observed, wanted):
-                    yield observed
-    if given is not None and fallback is not None:
-        yield fallback
+    """Candidates that keep the margins, the most desirable first, and at last a `DesignError`."""
+    given, best = problem.task.move_weight, (0.0, 0.0)
+    wanted = MARGINS if given is None else LEAST_MARGINS
+    for weight in MOVE_WEIGHTS if given is None else given * np.array(DETUNING):
+        scheduler = Scheduler(problem, float(weight), seed)
+        trained = scheduler.trained()
+        for patience, law in ((1, trained), (1, scheduler.law), (PATIENCE, trained)):
+            problem.stretch, offered = patience * max(RUNS * scheduler.length, SHORTEST_STRETCH), 0
+            for each in _observed(problem, law):
+                best = max(best, found := problem.margins(each, wanted))
+                if found[0] >= wanted[0] and found[1] >= wanted[1]:
+                    yield each
+                    if (offered := offered + 1) == MOST_OBSERVERS:
+                        break
     raise DesignError(
         "margins",
         f"No controller found keeps a gain margin of {wanted[0]:g} and a delay margin of "
-        f"{wanted[1]:g} steps, as few can on a very unstable plant. Sample faster"
-        + (", or give a move_weight, which needs less." if given is None else "."),
+        f"{wanted[1]:g} steps at every set point from {problem.span}; the best has {best[0]:.3g} "
+        f"and {best[1]:.2g}. The plant may be very unstable, or its gain may vanish there. Narrow "
+        "set_point_bounds, sample faster"
+        + (", or give a move_weight, which needs less." if given is None else " or record more."),
     )
-
-
-def _scheduler(problem: TrackingProblem, weight: float, seed: int) -> Scheduler:
-    scheduler = Scheduler(problem, weight, seed)
-    problem.stretch = max(RUNS * scheduler.length, SHORTEST_STRETCH)
-    return scheduler
-
-
-def _keeping_margins(problem: TrackingProblem, seed: int) -> Iterator[float]:
-    """The boldest weights whose linear law keeps the margins at the central rest point."""
-    found = 0
-    for weight in MOVE_WEIGHTS:
-        laws = _observed(problem, _scheduler(problem, weight, seed).law)
-        at = problem.points[0], problem.slopes[0]
-        each = (linear.loop_margins(problem.frame, law, *at) for law in laws)
-        if any(gain >= MARGINS[0] and delay >= MARGINS[1] for gain, delay in each):
-            yield weight
-            if (found := found + 1) == len(MOVE_WEIGHTS) // 2:
-                return
-
-
-def _keeps(problem: TrackingProblem, law: TrackingLaw, wanted: tuple[float, float]) -> bool:
-    gain, delay = problem.margins(law)
-    return gain >= wanted[0] and delay >= wanted[1]
 
 
 def _observed(problem: TrackingProblem, law: TrackingLaw) -> list[TrackingLaw]:
     """The law with the observers that best trade the rejection of loads against noise."""
-    laws, costs = [], []
+    laws, trials = [], []
     for drift in DRIFTS * problem.load.mean():
         wander = linear.wander(problem.frame, drift)
         spread = linear.steady_spread(problem.frame, problem.slopes[0], law.loads, wander)
         if spread is not None:
             laws.append(replace(law, wander=wander, spread=spread))
-            costs.append(problem.trial(replace(laws[-1], horizon=0)).runs.costs.sum())
+            trials.append(problem.trial(replace(laws[-1], horizon=0)))
     if not laws:
         raise DesignError(
             "unobservable",
             "On the identified model, the outputs cannot tell a load from the plant's own motion. "
             "Record with larger steps on each action, or add a sensor.",
         )
-    order = np.argsort(costs)[:MOST_OBSERVERS]
-    return [laws[i] for i in order if not costs[i] > COSTLIEST * costs[order[0]]]
+    costs = [trial.runs.costs.sum() for trial in trials]
+    return [laws[i] for i in np.argsort(costs) if not costs[i] > COSTLIEST * min(costs)]

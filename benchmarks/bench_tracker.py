@@ -1,0 +1,272 @@
+"""`Tracker` against an oracle, on poor and on real logs, and against do-mpc for speed."""
+
+import copy
+import os
+import subprocess
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import best_time, duration
+from rigs import RIGS, TEXTBOOK
+from tracking_tools import ALL, Compiled, fitted, log_of, present, ratio, task_of
+
+import rlspi
+from rlspi.cli import main
+
+SEEDS = range(3)
+NEED_A_CONTROLLER = "servo", "crane", "arm", "levitation", "reactor"
+# Public recordings, which are not ours to ship: the file, and its output's and its action's column.
+LOGS = Path(os.environ.get("RLSPI_LOGS", Path(__file__).parents[2] / "shared" / "logs"))
+REAL = {
+    "hair_dryer.dat": (1, 0),
+    "gas_furnace.csv": (1, 0),
+    "cascaded_tanks.csv": (2, 0),
+    "dc_motor_prbs.csv": (2, 1),
+}
+
+
+def learned(name, seed):
+    rig, outputs = ALL[name], []
+    live, initial = rig.live(seed), present(name) if name in NEED_A_CONTROLLER else None
+
+    def step(u):
+        y = live.step(u)
+        outputs.append(live.outputs())
+        return y
+
+    tracker = rlspi.Tracker(task_of(name), seed, initial)
+    tracker.learn(step, 3000, rig.u0)
+    assert np.max(abs(outputs - np.clip(outputs, *tracker.task.limit_box)) / rig.y_half) <= 0.02
+    return tracker
+
+
+def worst_of_seeds(make, names, record):
+    """Rows of the cost over the oracle's, the offset and the excess."""
+    table = []
+    for name in names:
+        rows = []
+        for seed in SEEDS:
+            try:
+                score = ALL[name].score(make(name, seed).policy.start(ALL[name].u0), seed)
+                rows.append([ratio(name, score), score.offset, score.excess])
+            except rlspi.LearningError as error:
+                rows.append([np.inf] * 3)
+                record(f"{make.__name__}, {name}, seed {seed}", str(error))
+        table.append(np.max(rows, 0))
+        record(
+            f"{make.__name__}, {name}",
+            "cost {:.3f}, offset {:.4f}, excess {:.3f}".format(*table[-1]),
+        )
+    return np.array(table)
+
+
+@pytest.mark.parametrize("make", [fitted, learned], ids=["fit", "learn"])
+def test_cost_against_the_oracle(make, record):
+    table = worst_of_seeds(make, [n for n in RIGS if make is fitted or n != "cruise"], record)
+    mean = np.exp(np.log(table[:, 0]).mean())
+    record(f"{make.__name__}, geometric mean", f"{mean:.3f}")
+    assert (table <= [1.10, 0.015, 0.02]).all()
+    assert mean <= 1.03
+
+
+def test_textbook_rigs(record):
+    assert (worst_of_seeds(fitted, TEXTBOOK, record)[:, 0] <= 1.15).all()
+
+
+@pytest.mark.parametrize("flaw", ["no dither", "500 rows", "half the range"])
+def test_what_passes_from_a_poor_log_keeps_its_claim(flaw, record):
+    harmful, passed = [], 0
+    for name, rig in RIGS.items():
+        for seed in SEEDS:
+            source, tracker = copy.copy(rig), rlspi.Tracker(task_of(name), seed)
+            if flaw == "half the range":
+                source.r_half = rig.r_half / 2
+                source.r_mid = rig.r_mid - source.r_half * (-1) ** seed
+            steps, dither = 500 if flaw == "500 rows" else 3000, 0.05 * (flaw != "no dither")
+            with suppress(rlspi.LearningError):
+                tracker.fit(*log_of(name, steps, seed, dither, source))
+            if not tracker.verdict:
+                continue
+            claimed, (low, high) = copy.copy(rig), tracker.policy.region
+            claimed.r_mid, claimed.r_half = (low + high) / 2, (high - low) / 2
+            claimed.x0, claimed.u0 = rig.steady(claimed.r_mid)
+            score = claimed.score(tracker.policy.start(claimed.u0), seed)
+            y = claimed.run(tracker.policy.start(claimed.u0), *claimed.test(), seed)[2]
+            ends = (y / rig.y_half).reshape(-1, rig.hold, rig.p)[:, -rig.hold // 5 :, : rig.k]
+            passed += 1
+            if not max(score.offset, ends.std(1).max()) <= 0.03 or score.excess > 0.02:
+                harmful.append((name, seed, score))
+    record(flaw, f"{passed} of {len(RIGS) * len(SEEDS)} pass, and {len(harmful)} break their claim")
+    assert not harmful
+
+
+@pytest.mark.parametrize("file", REAL)
+def test_a_real_log_gives_no_offset_on_an_independent_arx_model(file, tmp_path, record, capsys):
+    if not (LOGS / file).exists():
+        pytest.skip("set RLSPI_LOGS to the folder of the public recordings")
+    (output, action), saved, lags = REAL[file], tmp_path / "tracker.rlspi", 8
+    options = f"--outputs {output} --actions {action} --no-plot --save".split()
+    assert main(["tune", str(LOGS / file), *options, str(saved)]) == 0, capsys.readouterr().err
+    tracker, is_csv = rlspi.load(saved), file.endswith("csv")
+    rows = np.loadtxt(
+        LOGS / file, delimiter="," if is_csv else None, skiprows=is_csv, usecols=REAL[file]
+    )
+    mean = rows.mean(0)
+    past = np.hstack([rows[lags - i : -i] - mean for i in range(1, lags + 1)])
+    theta = np.linalg.lstsq(past, rows[lags:, 0] - mean[0])[0]
+    (low,), (high,) = tracker.policy.region
+    controller, recent, errors = tracker.policy.start(mean[1]), np.zeros(2 * lags), []
+    for set_point in low + (high - low) * np.array([0.5, 0.8, 0.2, 0.6]):
+        for _ in range(2000):
+            y = mean[0] + theta @ recent
+            recent = np.r_[np.r_[y, controller(y, set_point)] - mean, recent[:-2]]
+            errors.append(abs(y - set_point) / (high - low))
+    errors = np.reshape(errors, (4, -1))
+    settling = max(np.flatnonzero(each > 0.02).max(initial=0) for each in errors)
+    offset, weight = errors[:, -200:].max(), tracker.policy.move_weight
+    record(
+        file, f"offset {offset:.1e} of the range, 2% in {settling} steps, move_weight {weight:.3g}"
+    )
+    assert offset < 1e-3
+
+
+def replayed(name):
+    """The arguments of each step of the rig's test."""
+    rig, calls = ALL[name], []
+    controller = fitted(name).policy.start(rig.u0)
+    rig.score(lambda *given: calls.append(given) or controller(*given))
+    return calls
+
+
+TIMER = """
+#include <stdio.h>
+#include <time.h>
+#include "ctl.h"
+#define WIDTH (CTL_N_OUTPUTS + CTL_N_SET_POINTS + CTL_N_DISTURBANCES)
+int main(void) {
+    static double rows[2048][WIDTH];
+    double start[CTL_N_ACTIONS], u[CTL_N_ACTIONS], best = 1;
+    if (!fread(start, sizeof start, 1, stdin)) return 1;
+    size_t count = fread(rows, sizeof rows[0], 2048, stdin);
+    for (int repeat = 0; repeat < 100; repeat++) {
+        struct timespec a, b;
+        ctl_state s;
+        ctl_start(&s, start);
+        clock_gettime(CLOCK_MONOTONIC, &a);
+        for (size_t t = 0; t < count; t++)
+            ctl_step(&s, rows[t], rows[t] + CTL_N_OUTPUTS, rows[t] + WIDTH - CTL_N_DISTURBANCES, u);
+        clock_gettime(CLOCK_MONOTONIC, &b);
+        double each = (b.tv_sec - a.tv_sec + 1e-9 * (b.tv_nsec - a.tv_nsec)) / count;
+        best = each < best ? each : best;
+    }
+    return printf("%g", best) < 0;
+}
+"""
+
+
+def time_in_c(name, calls, folder):
+    source = fitted(name).policy.to_c(folder)[1]
+    (folder / "timer.c").write_text(TIMER)
+    subprocess.run(["cc", "-O2", source, folder / "timer.c", "-o", folder / "timer"], check=True)
+    given = np.concatenate([ALL[name].u0, *map(np.concatenate, calls)]).tobytes()
+    return float(subprocess.run(folder / "timer", input=given, capture_output=True).stdout)
+
+
+def time_in_python(name, calls):
+    def run():
+        controller = fitted(name).policy.start(ALL[name].u0)
+        for given in calls:
+            controller(*given)
+
+    return best_time(run, 0.2) / len(calls)
+
+
+@pytest.mark.parametrize("name", [n for n, rig in RIGS.items() if rig.p == 1 and not rig.limits])
+def test_speed_with_one_output(name, tmp_path, record):
+    calls, log = replayed(name), log_of(name)
+    c, python = time_in_c(name, calls, tmp_path), time_in_python(name, calls)
+    fit = best_time(lambda: rlspi.Tracker(task_of(name)).fit(*log))
+    record(name, f"step {duration(c)} in C, {duration(python)} from Python; fit {duration(fit)}")
+    assert c < 1e-6
+    assert python < 2.5e-6
+    assert fit < 0.5
+
+
+def do_mpc_of(rig, horizon):
+    """Nonlinear MPC with the rig's equations and its true state, compiled as do-mpc does it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        do_mpc, casadi = pytest.importorskip("do_mpc"), pytest.importorskip("casadi")
+    model, wanted = do_mpc.model.Model("discrete"), np.zeros(1)
+    x, u = model.set_variable("_x", "x", (rig.n, 1)), model.set_variable("_u", "u")
+    target, parts = model.set_variable("_tvp", "r"), casadi.vertsplit(x)
+    model.set_rhs("x", casadi.vertcat(*rig.advance(parts, [[u]], 0)))
+    model.set_expression("y", casadi.vertcat(*rig.sensors(*parts)))
+    model.set_expression("cost", ((rig.sensors(*parts)[0] - target) / rig.y_half[0]) ** 2)
+    model.setup()
+    mpc = do_mpc.controller.MPC(model)
+    mpc.settings.n_horizon, mpc.settings.t_step = horizon, rig.dt
+    mpc.settings.supress_ipopt_output()
+    mpc.set_objective(mterm=model.aux["cost"], lterm=model.aux["cost"])
+    mpc.set_rterm(u=rig.move_weight / rig.u_half[0] ** 2)
+    mpc.bounds["lower", "_u", "u"], mpc.bounds["upper", "_u", "u"] = rig.action_bounds
+    for sign, ends in zip((-1, 1), rig.limits, strict=True):
+        for i in np.flatnonzero(np.isfinite(ends)):
+            mpc.set_nl_cons(
+                f"limit{i}_{sign + 1}", sign * model.aux["y"][i], sign * ends[i], True, 1e3
+            )
+    template = mpc.get_tvp_template()
+
+    def set_points(now):
+        template["_tvp", :, "r"] = wanted[0]
+        return template
+
+    mpc.set_tvp_fun(set_points)
+    mpc.setup()
+    mpc.x0, mpc.u0 = rig.x0, rig.u0
+    mpc.set_initial_guess()
+    return mpc, wanted
+
+
+@pytest.mark.parametrize("name", [name for name, rig in RIGS.items() if rig.limits])
+def test_speed_with_limits_against_do_mpc(name, tmp_path, record):
+    rig, calls, times = ALL[name], replayed(name), []
+    (mpc, wanted), live = do_mpc_of(rig, 20), rig.live()
+    for wanted[:] in rig.test()[0][: 4 * rig.hold]:
+        began = time.process_time()
+        u = mpc.make_step(np.array(live.x))
+        times.append(time.process_time() - began)
+        live.step(u.ravel())
+    each = np.full(len(calls), np.inf)
+    for _ in range(5):
+        controller = fitted(name).policy.start(rig.u0)
+        for t, given in enumerate(calls):
+            began = time.perf_counter()
+            controller(*given)
+            each[t] = min(each[t], time.perf_counter() - began)
+    theirs, ours, c = np.mean(times), time_in_python(name, calls), time_in_c(name, calls, tmp_path)
+    record(
+        name,
+        f"step {duration(c)} in C, {duration(ours)} from Python and at worst {duration(each.max())}"
+        f"; do-mpc, 20 steps ahead, {duration(theirs)} and at worst {duration(max(times))}",
+    )
+    assert theirs > 100 * ours
+    assert each.max() < theirs / 10
+
+
+def test_the_c_gives_the_same_cost(tmp_path, record):
+    gaps = {"double": [], "float": []}
+    for name, rig in RIGS.items():
+        policy = fitted(name).policy
+        cost = rig.score(policy.start(rig.u0)).cost
+        for dtype, found in gaps.items():
+            found.append(
+                abs(rig.score(Compiled(policy, tmp_path / name, rig.u0, dtype)).cost / cost - 1)
+            )
+    record("cost in C against Python", ", ".join(f"{k} {max(v):.1e}" for k, v in gaps.items()))
+    assert max(gaps["double"]) < 1e-6
+    assert max(gaps["float"]) < 1e-2
