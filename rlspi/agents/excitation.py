@@ -47,7 +47,7 @@ class Excitation:
         self._level, self._dither = np.zeros(m), np.zeros(m)
         self._set_point, self._before, self._goal = np.zeros(k), np.zeros(k), np.zeros(k)
         # The room that each of the latest holds used, for each unit of its size.
-        self._appetite = np.zeros(REMEMBERED)
+        self._appetite, self._is_mirrored = np.zeros(REMEMBERED), False
 
     def restart(self) -> None:
         """The next reading is of a plant at rest, perhaps under another controller."""
@@ -77,7 +77,7 @@ class Excitation:
         if used > ALARM:
             self._level[:] = self._dither[:] = 0
         elif self._wait <= 0:
-            self._next_hold(set_point is None)
+            self._next_hold(is_open_loop, set_point is None)
 
     def _room_used(self, y: Array, is_open_loop: bool) -> float:
         base, k = np.array([self._home, self._home]), len(self._goal)
@@ -87,14 +87,19 @@ class Excitation:
         room = np.maximum(outward * (self._guard - base), LEAST_ROOM * self._half[: len(y)])
         return float((outward * (y - base) / room).max())
 
-    def _next_hold(self, moves_set_point: bool) -> None:
+    def _next_hold(self, is_open_loop: bool, moves_set_point: bool) -> None:
         rng, k = self._rng, len(self._goal)
         fitting = USED / max(self._appetite.max(), USED)
-        self._size = float(np.clip(fitting, LEAST_SIZE, GROWTH * self._size))
+        # Near a limit, a size counts as tried only once it has been taken fully, and both ways.
+        is_wary = is_open_loop and self._task.limits is not None
+        self._is_mirrored = is_wary and not self._is_mirrored and bool(self._level.any())
+        growth = 1 if self._is_mirrored else GROWTH
+        self._size = float(np.clip(fitting, LEAST_SIZE, max(growth * self._size, LEAST_SIZE)))
         self._appetite[:] = np.r_[0, self._appetite[:-1]]
         self._wait = int(self.pace * rng.integers(*HOLDS))
         drawn = rng.uniform(-1, 1, len(self._level))
-        self._level[:] = np.sign(drawn) * np.sqrt(np.abs(drawn))
+        drawn = np.sign(drawn) * np.abs(drawn) ** (0 if is_wary else 0.5)
+        self._level[:] = -self._level if self._is_mirrored else drawn
         if not moves_set_point:
             return
         (low, high), now = self._task.set_point_range, self._set_point

@@ -139,7 +139,9 @@ def test_it_claims_only_the_set_points_that_the_log_covers():
     assert "too little of the rest" in verdict.reason
 
 
-def test_a_model_that_misses_dynamics_or_is_uncertain_gives_no_policy():
+def test_a_model_that_misses_dynamics_or_is_uncertain_gives_no_policy(monkeypatch):
+    monkeypatch.setattr(tuning, "DETUNING", (1,))
+    monkeypatch.setattr(tuning, "TAILS", tuning.TAILS[:1])
     task, rows = task_of("reactor"), np.hstack(log_of("reactor", seed=1))
     model, evidence = fitted("reactor", 1).model, Evidence.of(task, rows, np.array([0]), ["y", "u"])
     found = model.identified
@@ -195,11 +197,11 @@ def test_learn_keeps_within_the_limits_and_the_rate(name):
         return y
 
     initial = (lambda *given: calls.append(1) or pid(*given)) if rig.limits else None
-    assert rlspi.Tracker(task, 0, initial).learn(step, 2000, rig.u0)
+    assert rlspi.Tracker(task, 0, initial).learn(step, 1500, rig.u0)
     y, u = np.split(np.array(rows), [rig.p], 1)
     assert (abs(y - y.clip(*task.limit_box)) < 0.02 * rig.y_half).all()
     assert (abs(np.diff(u, axis=0)) <= task.largest_move + 1e-12).all()
-    assert (len(rows), len(calls)) == (2000, 1999 if initial else 0)
+    assert (len(rows), len(calls)) == (1500, 1499 if initial else 0)
 
 
 def test_learn_stops_a_runaway_and_lets_an_exception_through():

@@ -25,8 +25,9 @@ ONSET, AFTERMATH = 4, 64
 # A model misses something if an ARX fit with this many lags has an error this many times smaller.
 # That matters unless its held-out fit is this good, in %.
 LAGS, MISFIT, GOOD_FIT = 10, 1.2, 90.0
-# A linear model may stand in for a curved one only if its held-out fit is this good.
-NEARLY_LINEAR = 93.0
+# A linear model may stand in for a curved one only if its held-out fit is this good, or if its
+# error is at most this many times that of a good one.
+NEARLY_LINEAR, LOSS = 93.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,10 @@ class Evidence:
         # Curved terms may run away just beyond the data, where the plant does not.
         if any(model.identified.system.degree > 1 for model in models):
             plain = fitted(may_run_free=False, is_linear=True)
-            if plain.fit is not None and plain.fit.min() >= NEARLY_LINEAR:
-                yield plain
+            if plain.fit is not None and (best := models[0].fit) is not None:
+                lost = LOSS * (100 - np.maximum(best, GOOD_FIT))
+                if (plain.fit >= np.minimum(NEARLY_LINEAR, 100 - lost)).all():
+                    yield plain
 
     def misfit(self, task: TrackingTask, model: Model) -> Array:
         """Each output's error one step ahead, over that of a plain ARX fit."""

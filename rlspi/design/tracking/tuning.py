@@ -123,9 +123,12 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
     wanted = MARGINS if given is None else LEAST_MARGINS
     for weight in MOVE_WEIGHTS if given is None else given * np.array(DETUNING):
         scheduler = Scheduler(problem, float(weight), seed)
+        problem.stretch = stretch = max(RUNS * scheduler.length, SHORTEST_STRETCH)
+        if given is None and weight < MOVE_WEIGHTS[-1] and not _is_promising(problem, scheduler.law):
+            continue
         trained = scheduler.trained()
         for patience, law in ((1, trained), (1, scheduler.law), (PATIENCE, trained)):
-            problem.stretch, offered = patience * max(RUNS * scheduler.length, SHORTEST_STRETCH), 0
+            problem.stretch, offered = patience * stretch, 0
             for each in _observed(problem, law):
                 best = max(best, found := problem.margins(each, wanted))
                 if found[0] >= wanted[0] and found[1] >= wanted[1]:
@@ -140,6 +143,13 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
         "set_point_bounds, sample faster"
         + (", or give a move_weight, which needs less." if given is None else " or record more."),
     )
+
+
+def _is_promising(problem: TrackingProblem, law: TrackingLaw) -> bool:
+    """Whether the linear law keeps the margins at the middle, so that training it may pay."""
+    middle = problem.points[0], problem.slopes[0]
+    found = (linear.loop_margins(problem.frame, each, *middle) for each in _observed(problem, law))
+    return any(gain >= MARGINS[0] and delay >= MARGINS[1] for gain, delay in found)
 
 
 def _observed(problem: TrackingProblem, law: TrackingLaw) -> list[TrackingLaw]:
