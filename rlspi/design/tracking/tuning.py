@@ -124,7 +124,11 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
     for weight in MOVE_WEIGHTS if given is None else given * np.array(DETUNING):
         scheduler = Scheduler(problem, float(weight), seed)
         problem.stretch = stretch = max(RUNS * scheduler.length, SHORTEST_STRETCH)
-        if given is None and weight < MOVE_WEIGHTS[-1] and not _is_promising(problem, scheduler.law):
+        if (
+            given is None
+            and weight < MOVE_WEIGHTS[-1]
+            and not _is_promising(problem, scheduler.law)
+        ):
             continue
         trained = scheduler.trained()
         for patience, law in ((1, trained), (1, scheduler.law), (PATIENCE, trained)):
