@@ -133,8 +133,8 @@ cdef class TrackingKernel:
         self.work_size = WORK_SIZE(c.n, c.p, c.m, c.line, c.table)
 
     def simulate(
-        self, TrackingKernel plant not None, const double[::1] rest, const double[:, ::1] set_points,
-        const double[:, ::1] added, const double[:, ::1] noise,
+        self, TrackingKernel plant not None, const double[::1] rest,
+        const double[:, ::1] set_points, const double[:, ::1] added, const double[:, ::1] noise,
     ):
         """The true outputs and the actions of a closed loop on the model of `plant`.
 

@@ -67,7 +67,7 @@ cdef inline void clear(double *rows, Py_ssize_t count) noexcept nogil:
 
 
 cdef class Schedule:
-    """`fields` are those of the `Law`, and `signals` its matrix on (1, x, lines, change, set point).
+    """`fields` are the `Law`'s, and `signals` its matrix on (1, x, lines, change, set point).
 
     A step costs the weighted squares of the errors, of the moves and of how far each output is past
     `walls`. A run has diverged if it meets the box `escape`. Slopes are capped at `steepest`.

@@ -115,8 +115,8 @@ class TrackingTask:
     @cached_property
     def scaling(self) -> Scaling:
         """Half-widths of the outputs, the actions and the disturbances, from their middles."""
-        boxes = self.output_bounds, self.action_bounds, self.disturbance_bounds or ([], [])
-        bounds = np.concatenate(boxes, 1)
+        boxes = self.output_bounds, self.action_bounds, self.disturbance_bounds
+        bounds = np.concatenate([box for box in boxes if box], 1)
         return Scaling(frozen(bounds), frozen(bounds.mean(0)))
 
     @cached_property

@@ -114,7 +114,7 @@ class Tracker:
     def policy(self) -> TrackingPolicy:
         """The latest policy that passed, which later learning does not change.
 
-        If it has been revoked, its `passed` is False. If there is none, this raises `LearningError`.
+        Once revoked, its `passed` is False. If there is none, this raises `LearningError`.
         """
         if self._policy is None:
             raise LearningError(f"No policy has passed. {self._verdict}")
@@ -183,7 +183,7 @@ class Tracker:
         *,
         disturbances: Callable[[], ArrayLike] | None = None,
     ) -> Verdict:
-        """Excite a rig for `steps` samples, within `limits` and `max_move`, and design a controller.
+        """Excite a rig, within `limits` and `max_move`, and design a controller.
 
         Args:
             step: Applies an action for one sample, and returns the outputs.
@@ -329,7 +329,7 @@ class Tracker:
         if is_whole:
             self._excitation.heed(reading[:p], is_open_loop, set_point)
         target = self._excitation.set_point if set_point is None else set_point
-        u = self._rest
+        u: Array = self._rest
         if self._initial is not None:
             given = self._initial(known[:p].copy(), target.copy(), known[p:].copy())
             name = "the action of initial_policy"
@@ -408,7 +408,9 @@ class Tracker:
         model, outcome = best_design(self._task, evidence, names, self._seed)
         found, reason = outcome if isinstance(outcome, Design) else None, outcome.reason
         cause = outcome.cause if isinstance(outcome, DesignError) else ""
-        reason = " ".join(filter(None, [reason, evidence.note, model and model.spike_note()]))
+        reason = " ".join(
+            filter(None, [reason, evidence.note, model.spike_note() if model else ""])
+        )
         verdict = Verdict(found is not None, cause, reason, steps, len(evidence.rows))
         if model is not None:
             fit = None if model.fit is None else float(model.fit.min())
@@ -448,7 +450,7 @@ class Tracker:
         return verdict
 
     def plot(self) -> Any:
-        """Draw the model's fit, and the predicted set-point and load responses. Return the figure."""
+        """A Matplotlib figure: the model's fit, and the predicted set-point and load responses."""
         from rlspi.tracking_plots import tuning_figure
 
         with self._lock:

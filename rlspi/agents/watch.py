@@ -42,7 +42,7 @@ class Watch:
         self._saturated = np.zeros((2, task.n_actions), int)
 
     def failure(self, y: Array, set_point: Array, u: Array) -> tuple[str, str] | None:
-        """After a whole reading and the action on it: the cause and an account, if it has failed."""
+        """The cause and an account, if it has failed. `u` is its answer to the reading `y`."""
         # An output that started outside is judged from where it was.
         if not self._set_points:
             self._outside += (y - y.clip(*self._inside)) * [

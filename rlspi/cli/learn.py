@@ -45,7 +45,8 @@ def find_plant(name: str) -> Plant:
         return Plant.from_gymnasium(name)
     if ":" not in name:
         raise ValueError(
-            f"Unknown plant {name!r}. Give one of {', '.join([*plants.BUILT_IN, *rigs.BUILT_IN])}, or "
+            f"Unknown plant {name!r}. Give one of "
+            f"{', '.join([*plants.BUILT_IN, *rigs.BUILT_IN])}, or "
             "module:attribute, or a Gymnasium id with its version, such as Pendulum-v1"
         )
     sys.path.insert(0, os.getcwd())

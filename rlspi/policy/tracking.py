@@ -66,7 +66,7 @@ class TrackingPolicy:
         return low, high
 
     def start(self, u_now: ArrayLike) -> Controller:
-        """A controller that takes over, without a bump, a plant at rest under the action `u_now`."""
+        """A controller that takes over, without a bump, a plant at rest under `u_now`."""
         return Controller(self, u_now)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -90,7 +90,7 @@ class TrackingPolicy:
     def to_control(
         self, u_now: ArrayLike, name: str = "tracker", inputs: Any = None, outputs: Any = None
     ) -> Any:
-        """A discrete python-control system, whose inputs are y, the set points and the disturbances.
+        """A discrete python-control system, from y, the set points and the disturbances to u.
 
         Its state is the controller's memory less that of `start(u_now)`, so it starts from 0.
         """

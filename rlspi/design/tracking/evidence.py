@@ -48,12 +48,12 @@ class Evidence:
             near = slice(max(row - ONSET, 0), row + AFTERMATH)
             is_dropped[near] |= trial[near] == trial[row]
         if count := int(is_dropped.sum()):
-            row = int(is_far.argmax())
-            i = int(distance[row].argmax())
+            first = int(is_far.argmax())
+            i = int(distance[first].argmax())
             note = (
                 f"{count:,} row{'s were' if count > 1 else ' was'} left out around values far "
-                f"outside the bounds, first at sample {row:,}, where {names[i]} is "
-                f"{rows[row, i]:.5g}."
+                f"outside the bounds, first at sample {first:,}, where {names[i]} is "
+                f"{rows[first, i]:.5g}."
             )
         dropped = np.flatnonzero(is_dropped)
         starts = np.union1d(firsts, np.r_[dropped, dropped + 1]).astype(np.intp)

@@ -134,7 +134,7 @@ class TrackingProblem:
         return " to ".join(map(show, self.frame.to_user(self.region)))
 
     def trial(self, law: TrackingLaw) -> Response:
-        (n, p, k, m), frame, length = self.frame.sizes, self.frame, self.stretch
+        (_, p, k, m), frame, length = self.frame.sizes, self.frame, self.stretch
         set_points, measured = self._set_points(), self.inputs[:, m:]
         set_points[0] = self.points[0][:k]
         added = np.hstack(
@@ -169,7 +169,7 @@ class TrackingProblem:
             ]
         )
         runs = Runs(costs.sum(1), y[:, -1], faults[0] - 1, length)
-        return Response(runs, ~faults.any(0), set_points, y, u, faults)
+        return Response(runs, np.asarray(~faults.any(0)), set_points, y, u, faults)
 
     def baseline(self, law: TrackingLaw | None) -> Trial:
         """None stands for outputs that stay where they are."""
@@ -236,7 +236,8 @@ class TrackingProblem:
         whole, k = self.frame.to_scaled(self.task.set_point_range), self.task.n_set_points
         is_part = (np.abs(whole - self.region) > NEAR * (whole[1] - whole[0])).any()
         reason = (
-            f"the closed loop follows set points from {self.span} and rejects loads, settling in under {self.stretch} steps"
+            f"the closed loop follows set points from {self.span} and rejects loads, "
+            f"settling in under {self.stretch} steps"
             + (", within the limits" if self.task.limits else "")
             + f". Margins: gain {gain:.2g}, delay {delay:.2g} steps, at move_weight "
             + f"{law.move_weight:.3g}."

@@ -32,7 +32,7 @@ SHORTEST_RUN, LONGEST_RUN = 24, 1536
 UNIT = 0.3
 # This share of the set-point steps is small, with this share of the usual size.
 SMALL_SHARE, SMALL = 0.3, 0.1
-# Set points are drawn this share beyond the region and then clipped, so that its ends come up often.
+# Set points are drawn this share beyond the region and clipped, so that its ends come up often.
 OVERDRAW = 0.1
 # Passing a limit by a half-width costs this many times an error of that size.
 WALL = 20.0
@@ -41,8 +41,9 @@ WALL = 20.0
 LIMITED = 2
 # A run starts afresh once it is this many times the data's range beyond the data.
 ESCAPE = 8.0
-# The hidden units start with inputs of about this size.
-FIRST_SPREAD = 1.0
+# The hidden units start with inputs of about this size, and their weights take steps this many
+# times as large.
+FIRST_SPREAD, FIRST_RATE = 1.0, 2.0
 # The governor looks ahead for this share of a run, after the dead time.
 LOOK = 0.4
 
@@ -70,7 +71,7 @@ class Scheduler:
             raise DesignError(
                 "uncontrollable",
                 "On the identified model, the actions cannot hold the outputs at independent set "
-                "points. Check the order of the outputs, or record with larger steps on each action.",
+                "points. Check the order of the outputs, or record larger steps of each action.",
             )
         laws, self.length, self.unit = [self._linear_law(gain) for gain in gains], SHORTEST_RUN, 1.0
         best = self._measure(laws)
@@ -79,11 +80,9 @@ class Scheduler:
     def _slopes(self) -> list[Array]:
         """Friction makes the slope at rest a poor guide, so the mean slope competes."""
         problem = self.problem
-        return (
-            problem.slopes[:1]
-            if problem.frame.system.degree == 1
-            else [self.frame.outside, *problem.slopes[:3]]
-        )
+        if self.frame.system.degree == 1 and not len(self.frame.system.terms.ramps):
+            return problem.slopes[:1]
+        return [self.frame.outside, *problem.slopes[:3]]
 
     def _linear_law(self, gain: Array, sizes: Array | None = None) -> TrackingLaw:
         """`sizes` are the usual ones of the velocity form's signals and of the moves."""
@@ -96,12 +95,23 @@ class Scheduler:
         signals = np.vstack([gained, context * 2 / (box[1] - box[0])[:, None], eye[0]])
         second = np.zeros((m, count, N_UNITS))
         second[:, -m:, -1] = np.diag(sizes[-m:])
+        steady_of, steady_drift, steady_slope = linear.steady_bounds(frame, slope)
         return TrackingLaw(
-            *(frame.centre, frame.scale, problem.model, linear.load_directions(frame, slope)),
-            *(np.zeros((n + p, n + p)), np.zeros((n + p, n + p)), signals),
-            *(np.zeros((len(signals), N_UNITS)), second.reshape(-1, N_UNITS)),
-            *linear.steady_bounds(frame, slope),
-            *(0, self.move_weight, problem.region),
+            centre=frame.centre,
+            scale=frame.scale,
+            model=problem.model,
+            loads=linear.load_directions(frame, slope),
+            wander=np.zeros((n + p, n + p)),
+            spread=np.zeros((n + p, n + p)),
+            signals=signals,
+            first=np.zeros((len(signals), N_UNITS)),
+            second=second.reshape(-1, N_UNITS),
+            steady_of=steady_of,
+            steady_drift=steady_drift,
+            steady_slope=steady_slope,
+            horizon=0,
+            move_weight=self.move_weight,
+            region=problem.region,
         )
 
     def kernel(self, law: TrackingLaw, length: int) -> Schedule:
@@ -113,7 +123,9 @@ class Scheduler:
             frame.tables | {"first": law.first},
             *(*frame.kernels, law.signals, (self.problem.error_weights, self.moves, walls)),
             *(frame.steady_limits, np.ascontiguousarray(escape)),
-            *(length, self.unit, STEEPEST),
+            length,
+            self.unit,
+            STEEPEST,
         )
 
     def _at_rest(self) -> Array:
@@ -163,7 +175,6 @@ class Scheduler:
         change = np.minimum(change, (moves[:, None] / (np.abs(gain[:, k : k + n]) + 1e-12)).min(0))
         waiting = moves.repeat(np.maximum(frame.system.delays[:m] - 1, 0))
         law = self._linear_law(gain, np.r_[half, change, waiting, moves] + np.finfo(float).eps)
-        self.move_sizes = moves.repeat(frame.n_gains * N_UNITS)
         look = int(LOOK * self.length + frame.system.delays.max())
         return replace(law, horizon=min(look, LONGEST_LOOK) if frame.task.limits else 0)
 
@@ -186,7 +197,11 @@ class Scheduler:
         count = int(np.clip(self.effort * WORK // self.length, FEWEST_ITERATIONS, ITERATIONS))
         count, split = self.effort * count, law.first.size
         first = self.rng.standard_normal(split) * FIRST_SPREAD / np.sqrt(len(law.first))
-        sizes = np.r_[np.full(split, 2.0), self.move_sizes / np.sqrt(N_UNITS)]
+        moves = law.second[:, -1].reshape(self.frame.task.n_actions, -1).sum(1)
+        sizes = np.r_[
+            np.full(split, FIRST_RATE),
+            moves.repeat(law.second.size // len(moves)) / np.sqrt(N_UNITS),
+        ]
         weights, state = np.r_[first, law.second.ravel()], rest.copy()
         mean, square, usual = np.zeros(len(weights)), np.zeros(len(weights)), np.inf
         set_points = state[: self.frame.task.n_set_points].copy()
@@ -198,7 +213,7 @@ class Scheduler:
             ]
             state[:, diverged] = rest[:, diverged]
             gradient *= sizes
-            if not 0 < (length := np.sqrt(gradient @ gradient)) < np.inf:
+            if not 0 < (length := float(np.sqrt(gradient @ gradient))) < np.inf:
                 continue
             kept = min(length, LONGEST_GRADIENT * usual)
             usual = kept if usual == np.inf else usual + (1 - MOMENTUM) * (kept - usual)
