@@ -22,6 +22,9 @@ MOST_MISSING = 10
 FARTHEST = 20.0
 # Set points stay this many half-widths inside a limit, so that noise seldom passes it.
 BACK_OFF = 0.005
+# An output with no set point meets its limit in fast transients, where a model is least sure. It
+# stays this many more half-widths inside, which costs no offset.
+TRANSIENT_MARGIN = 0.01
 # The governor looks ahead up to this many steps, and halves a change of set point this often.
 LONGEST_LOOK, HALVINGS = 256, 4
 # Sweeps over the steady limits. Two that meet at a sharp corner need many.
@@ -90,11 +93,15 @@ class Frame:
     def limits(self) -> Array:
         return self.to_scaled(self.task.limit_box).clip(-OPEN, OPEN)
 
+    def _narrowed(self, share: float) -> Array:
+        p, k = self.task.n_outputs, self.task.n_set_points
+        half = np.minimum(self.half_width[:p], self.limits[1] - self.limits[0])
+        back: Array = half * (share + TRANSIENT_MARGIN * (np.arange(p) >= k))
+        return self.limits + np.array([back, -back])
+
     @cached_property
     def steady_limits(self) -> Array:
-        half = self.half_width[: self.task.n_outputs]
-        back: Array = BACK_OFF * np.minimum(half, self.limits[1] - self.limits[0])
-        return self.limits + np.array([back, -back])
+        return self._narrowed(BACK_OFF)
 
     @cached_property
     def noise(self) -> Array:
@@ -140,7 +147,7 @@ class Frame:
             "bounds": self.action_box,
             "user_bounds": np.array(task.action_bounds),
             "most": task.largest_move / self.scale[p : p + m],
-            "limits": self.limits,
+            "limits": self._narrowed(0),
             "allowed": self.box[:, :k].clip(*self.steady_limits[:, :k]),
         }
 
