@@ -113,7 +113,7 @@ def test_a_real_log_gives_no_offset_on_an_independent_arx_model(file, tmp_path, 
     assert main(["tune", str(LOGS / file), *options, str(saved)]) == 0, capsys.readouterr().err
     tracker, is_csv = rlspi.load(saved), file.endswith("csv")
     rows = np.loadtxt(
-        LOGS / file, delimiter="," if is_csv else None, skiprows=is_csv, usecols=REAL[file]
+        LOGS / file, delimiter="," if is_csv else None, skiprows=int(is_csv), usecols=REAL[file]
     )
     mean = rows.mean(0)
     past = np.hstack([rows[lags - i : -i] - mean for i in range(1, lags + 1)])

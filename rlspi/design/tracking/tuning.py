@@ -130,8 +130,7 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
             and not _is_promising(problem, scheduler.law)
         ):
             continue
-        trained = scheduler.trained()
-        for patience, law in ((1, trained), (1, scheduler.law), (PATIENCE, trained)):
+        for patience, law in _attempts(scheduler):
             problem.stretch, offered = patience * stretch, 0
             for each in _observed(problem, law):
                 best = max(best, found := problem.margins(each, wanted))
@@ -147,6 +146,18 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
         "set_point_bounds, sample faster"
         + (", or give a move_weight, which needs less." if given is None else " or record more."),
     )
+
+
+def _attempts(scheduler: Scheduler) -> Iterator[tuple[int, TrackingLaw]]:
+    """Laws, each with its patience. Under limits, a second training may do where one did not."""
+    trained = scheduler.trained()
+    yield 1, trained
+    if scheduler.problem.task.limits:
+        yield PATIENCE, trained
+        trained = scheduler.trained()
+        yield 1, trained
+    yield 1, scheduler.law
+    yield PATIENCE, trained
 
 
 def _is_promising(problem: TrackingProblem, law: TrackingLaw) -> bool:
