@@ -20,11 +20,12 @@ from rlspi.tracking_task import TrackingTask
 MOST_MISSING = 10
 # A reading this many half-widths of the bounds away is no reading, but a code such as -9999.
 FARTHEST = 20.0
-# Set points stay this many half-widths inside a limit, so that noise seldom passes it.
-BACK_OFF = 0.005
+# Set points stay this many half-widths inside a limit, and the governor half as many, to allow for
+# noise and for the error of the model.
+BACK_OFF = 0.01
 # An output with no set point meets its limit in fast transients, where a model is least sure. It
 # stays this many more half-widths inside, which costs no offset.
-TRANSIENT_MARGIN = 0.01
+TRANSIENT_MARGIN = 0.005
 # The governor looks ahead up to this many steps, and halves a change of set point this often.
 LONGEST_LOOK, HALVINGS = 256, 4
 # Sweeps over the steady limits. Two that meet at a sharp corner need many.
@@ -147,7 +148,7 @@ class Frame:
             "bounds": self.action_box,
             "user_bounds": np.array(task.action_bounds),
             "most": task.largest_move / self.scale[p : p + m],
-            "limits": self._narrowed(0),
+            "limits": self._narrowed(BACK_OFF / 2),
             "allowed": self.box[:, :k].clip(*self.steady_limits[:, :k]),
         }
 

@@ -48,7 +48,7 @@ def test_a_set_point_past_a_limit_gives_the_limit():
     y = hold(rig, controller, [400.0], 200)[1]
     assert y.max() < 352 + 0.02 * 35
     assert y[-50:].mean() == pytest.approx(352, abs=0.4)
-    assert controller.set_point == pytest.approx(352, abs=0.2)
+    assert controller.set_point == pytest.approx(352 - 0.01 * 35)
 
 
 def test_a_long_override_does_not_wind_it_up():
@@ -315,8 +315,10 @@ def test_the_record_is_bounded_and_joins_nothing_across_what_it_drops():
 
 
 def test_tune_writes_a_checkpoint_that_exports(in_tmp, capsys):
-    y, u, _ = log_of("conical_tank", 800)
-    pd.DataFrame({"t": 2.0 * np.arange(800), "level": y[:, 0], "pump": u[:, 0]}).to_csv("log.csv")
+    y, u, _ = log_of("conical_tank")
+    pd.DataFrame({"t": 2.0 * np.arange(len(y)), "level": y[:, 0], "pump": u[:, 0]}).to_csv(
+        "log.csv"
+    )
     command = "tune log.csv --time t --outputs level --actions pump --action-bounds 0 1 --limits"
     assert main([*command.split(), "none", "0.9"]) == main(["export", "tracker.rlspi"]) == 0
     assert "Passed" in capsys.readouterr().out
