@@ -103,7 +103,7 @@ def unexplained(data: Segments, lags: int) -> Array:
     past = _lagged(np.hstack([data.outputs, data.inputs]), rows, lags)
     gram = _gram(past, data.outputs[rows + 1], weights=data.weights[rows])
     left: Array = np.square(np.linalg.cholesky(gram)[-p:, -p:]).sum(1)
-    return left / (len(rows) - len(gram) + p)
+    return left / float(len(rows) - len(gram) + p)
 
 
 def memory(data: Segments, errors: Array, lags: int) -> float:
