@@ -1,0 +1,186 @@
+"""Choose the move weight, the observer and the region, and have the result verified."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rlspi._validation import Array
+from rlspi.design.outcome import DesignError, show
+from rlspi.design.tracking import linear
+from rlspi.design.tracking.evidence import Evidence
+from rlspi.design.tracking.problem import PATIENCE, RARE, TrackingProblem
+from rlspi.design.tracking.scheduling import Scheduler
+from rlspi.design.verify import verify
+from rlspi.model.model import Model
+from rlspi.policy.tracking_law import TrackingLaw
+from rlspi.tracking_task import TrackingTask
+
+# The gain margin, and the delay margin in steps, that a move weight is chosen to keep.
+MARGINS = 2.0, 1.0
+# A given weight must keep these: no model from data is good enough for less.
+LEAST_MARGINS = 1.2, 0.2
+# The weights to choose from, boldest first. Below the first, a controller chases its noise.
+MOVE_WEIGHTS = 0.01 * 10 ** (np.arange(11) / 2)
+# A given weight that does not pass is raised by these factors.
+DETUNING = 1, 3, 10
+# How far a load may drift in a step, as shares of the usual load.
+DRIFTS = 10 ** np.arange(-2.5, 0.6, 0.5)
+# For its margins, an observer may cost this many times the best one. Up to
+# this many are verified for each law.
+COSTLIEST, MOST_OBSERVERS = 1.25, 3
+# A test holds each set point for this many runs of the training, and at least this many steps.
+RUNS, SHORTEST_STRETCH = 3, 80
+# The region leaves out these shares of the readings at each end: the first that passes.
+TAILS = RARE, 0.1
+# It must be at least this share of set_point_bounds, and this many times the noise.
+LEAST_REGION, LEAST_NOISES = 0.05, 4.0
+
+
+@dataclass(frozen=True)
+class Design:
+    """A law that passed.
+
+    Attributes:
+        settling: The steps in which it brought the model to rest.
+        is_stable: Whether the plant is safe to leave in open loop.
+        is_compromise: Whether a bolder, a trained or a wider law failed first.
+    """
+
+    law: TrackingLaw
+    reason: str
+    cost: float
+    margins: tuple[float, float]
+    settling: int
+    is_stable: bool
+    is_compromise: bool
+
+
+def best_design(
+    task: TrackingTask, evidence: Evidence, names: list[str], seed: int
+) -> tuple[Model | None, Design | DesignError]:
+    """A design and its model; or else the best model, if there is one, and why it gave none."""
+    refusals: list[tuple[Model | None, DesignError]] = []
+    designs: list[tuple[Model, Design]] = []
+    try:
+        for model in evidence.models(task, names):
+            try:
+                evidence.check(task, model)
+                designs.append((model, design(task, model, evidence.rows, seed)))
+            except DesignError as error:
+                refusals.append((model, error))
+            if designs and not designs[-1][1].is_compromise:
+                return designs[-1]
+    except DesignError as error:
+        refusals.append((None, error))
+    return designs[0] if designs else refusals[0]
+
+
+def design(task: TrackingTask, model: Model, rows: Array, seed: int) -> Design:
+    """The first law that passes. `rows` are the data's (outputs, inputs), in the user's units."""
+    errors, boldest = [], np.inf
+    for tail in TAILS:
+        covered = model.scaling.to_scaled(np.quantile(rows, [tail, 1 - tail], axis=0))
+        try:
+            problem = TrackingProblem(task, model, _region(task, model, covered), rows)
+            for law in _laws(problem, seed):
+                boldest = min(boldest, law.move_weight)
+                try:
+                    passed = verify(problem, law)
+                except DesignError as error:
+                    errors.append(error)
+                    continue
+                fit = "" if model.fit is None else f" (held-out fit {model.fit.min():.0f}%)"
+                reason = f"On the identified model{fit}, {passed.reason}"
+                facts = problem.margins(law), problem.stretch, problem.is_stable
+                is_compromise = law.move_weight > boldest or tail > RARE or not law.first.any()
+                return Design(law, reason, passed.cost, *facts, is_compromise)
+        except DesignError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _region(task: TrackingTask, model: Model, covered: Array) -> Array:
+    k, whole = task.n_set_points, model.scaling.to_scaled(task.set_point_range)
+    region, noise = covered[:, :k].clip(*whole), np.sqrt(model.identified.system.noise[:k])
+    least = np.maximum(LEAST_REGION * (whole[1] - whole[0]), LEAST_NOISES * noise)
+    if (is_narrow := region[1] - region[0] < least).any():
+        i, seen = int(is_narrow.argmax()), model.scaling.to_user(covered[:, :k])
+        raise DesignError(
+            "coverage",
+            f"In the data, {model.names[i]} stays within {show(seen[:, i])}, with noise of "
+            f"{model.noise[i]:.3g}. That shows too little of its set points, "
+            f"{show(task.set_point_range[:, i])}. Record steps across them.",
+        )
+    return region
+
+
+def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
+    """Candidates that keep the margins, the most desirable first, and at last a `DesignError`."""
+    given, best = problem.task.move_weight, (0.0, 0.0)
+    wanted = MARGINS if given is None else LEAST_MARGINS
+    for weight in MOVE_WEIGHTS if given is None else given * np.array(DETUNING):
+        scheduler = Scheduler(problem, float(weight), seed)
+        problem.stretch = stretch = max(RUNS * scheduler.length, SHORTEST_STRETCH)
+        if (
+            given is None
+            and weight < MOVE_WEIGHTS[-1]
+            and not _is_promising(problem, scheduler.law)
+        ):
+            continue
+        for patience, law in _attempts(scheduler):
+            problem.stretch, offered = patience * stretch, 0
+            for each in _observed(problem, law):
+                best = max(best, found := problem.margins(each, wanted))
+                if found[0] >= wanted[0] and found[1] >= wanted[1]:
+                    yield each
+                    if (offered := offered + 1) == MOST_OBSERVERS:
+                        break
+    raise DesignError(
+        "margins",
+        f"No controller found keeps a gain margin of {wanted[0]:g} and a delay margin of "
+        f"{wanted[1]:g} steps at every set point from {problem.span}; the best has {best[0]:.3g} "
+        f"and {best[1]:.2g}. The plant may be very unstable, or its gain may vanish there. Narrow "
+        "set_point_bounds, sample faster"
+        + (", or give a move_weight, which needs less." if given is None else " or record more."),
+    )
+
+
+def _attempts(scheduler: Scheduler) -> Iterator[tuple[int, TrackingLaw]]:
+    """Laws, each with its patience. Under limits, a second training may do where one did not."""
+    trained = scheduler.trained()
+    yield 1, trained
+    if scheduler.problem.task.limits:
+        yield PATIENCE, trained
+        trained = scheduler.trained()
+        yield 1, trained
+    yield 1, scheduler.law
+    yield PATIENCE, trained
+
+
+def _is_promising(problem: TrackingProblem, law: TrackingLaw) -> bool:
+    """Whether the linear law keeps the margins at the middle, so that training it may pay."""
+    middle = problem.points[0], problem.slopes[0]
+    found = (linear.loop_margins(problem.frame, each, *middle) for each in _observed(problem, law))
+    return any(gain >= MARGINS[0] and delay >= MARGINS[1] for gain, delay in found)
+
+
+def _observed(problem: TrackingProblem, law: TrackingLaw) -> list[TrackingLaw]:
+    """The law with the observers that best trade the rejection of loads against noise."""
+    laws, trials = [], []
+    for drift in DRIFTS * problem.load.mean():
+        wander = linear.wander(problem.frame, drift)
+        spread = linear.steady_spread(problem.frame, problem.slopes[0], law.loads, wander)
+        if spread is not None:
+            laws.append(replace(law, wander=wander, spread=spread))
+            trials.append(problem.trial(replace(laws[-1], horizon=0)))
+    if not laws:
+        raise DesignError(
+            "unobservable",
+            "On the identified model, the outputs cannot tell a load from the plant's own motion. "
+            "Record with larger steps on each action, or add a sensor.",
+        )
+    costs = [trial.runs.costs.sum() for trial in trials]
+    return [laws[i] for i in np.argsort(costs) if not costs[i] > COSTLIEST * min(costs)]
