@@ -21,7 +21,6 @@ sources = sorted(Path("_ext").glob("*.pyx"))
 if not sources:
     raise SystemExit("No kernels found in _ext/: build from a whole checkout or source archive.")
 headers = [str(path) for path in (*Path("_ext").glob("*.h"), *Path("rlspi").rglob("*.pxd"))]
-headers.append("rlspi/_ext/controller.h")
 
 # A compiled plant must round as the same Python code does, so only the vector primitives
 # may fuse a multiplication with an addition.

@@ -1,4 +1,4 @@
-"""The tracking controller of controller.h: for one real loop, and in closed loop on a model."""
+"""The tracking controller of controller.pxi: for one real loop, and in closed loop on a model."""
 
 cimport numpy as cnp
 
@@ -9,65 +9,9 @@ import numpy as np
 
 cnp.import_array()
 
-cdef extern from * nogil:
-    """
-    typedef double real;
-    #define UNITS 16
-    #include "../rlspi/_ext/controller.h"
-    """
-    enum:
-        UNITS, STEP_OK, MISSING, ESTIMATE
+ctypedef double real
 
-    ctypedef struct Sparse:
-        int inputs, ramps, size, outputs
-        const int *left
-        const int *right
-        const int *start
-        const int *index
-        const double *knots
-        const double *weights
-
-    ctypedef struct Law:
-        int n, p, k, m, q, line, gains, steady, horizon, halvings, sweeps, newton, most_missing
-        int table
-        double farthest, damping
-        Sparse change, jacobian, signals
-        const int *newest
-        const int *felt
-        const int *steady_of
-        const double *centre
-        const double *unit
-        const double *reach
-        const double *outside
-        const double *on_actions
-        const double *on_states
-        const double *usual
-        const double *noise
-        const double *wander
-        const double *spread
-        const double *first
-        const double *second
-        const double *bounds
-        const double *user_bounds
-        const double *most
-        const double *limits
-        const double *allowed
-        const double *steady_bounds
-        const double *steady_drift
-        const double *steady_slope
-        const double *steady_pull
-
-    int MEMORY_SIZE(int, int, int, int)
-    int WORK_SIZE(int, int, int, int, int)
-    double *predict(const Law *, const double *, double *)
-    void advance(const Law *, double *, const double *)
-    void shift(const Law *, double *)
-    double to_scaled(const Law *, int, double)
-    int overrule(const Law *, double *, const double *)
-    int start_controller(const Law *, double *, const double *)
-    int step_controller(
-        const Law *, double *, const double *, const double *, const double *, double *, double *
-    )
+include "rlspi/_ext/controller.pxi"
 
 # As `task.MAX_VARIABLES`.
 cdef enum:
@@ -129,8 +73,8 @@ cdef class TrackingKernel:
         c.allowed, c.steady_of = a.floats(f["allowed"]), a.ints(f["steady_of"])
         c.steady_bounds, c.steady_drift = a.floats(f["steady_bounds"]), a.floats(f["steady_drift"])
         c.steady_slope, c.steady_pull = a.floats(f["steady_slope"]), a.floats(f["steady_pull"])
-        self.memory_size = MEMORY_SIZE(c.n, c.p, c.k, c.line)
-        self.work_size = WORK_SIZE(c.n, c.p, c.m, c.line, c.table)
+        self.memory_size = memory_size(c)
+        self.work_size = matrix_at(c, 3)
 
     def simulate(
         self, TrackingKernel plant not None, const double[::1] rest,

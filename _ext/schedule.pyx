@@ -1,6 +1,6 @@
 """The gradient of a tracking cost in the weights that schedule the gain, on a block of runs.
 
-The law is `act` of controller.h, with the state and the loads known. The objective is the mean of
+The law is `act` of controller.pxi, with the state and the loads known. The objective is the mean of
 asinh(cost / unit), so that small steps count too, and none that nearly diverges swamps the rest.
 """
 

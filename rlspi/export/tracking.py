@@ -1,16 +1,15 @@
-"""A tracking policy as C99: the library's own controller.h, with constant tables."""
+"""A tracking policy as C99: the library's own controller.pxi, with constant tables."""
 
 from __future__ import annotations
 
 import textwrap
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
-from rlspi._ext.controller import N_UNITS
 from rlspi.export.dialect import Real
 from rlspi.export.frame import NO_FAST_MATH
+from rlspi.export.translate import translate
 from rlspi.policy.tracking import TrackingPolicy
 from rlspi.policy.tracking_law import MOST_MISSING
 
@@ -88,9 +87,8 @@ def source(policy: TrackingPolicy, name: str, real: Real) -> str:
 
 {NO_FAST_MATH}{real.requirement}
 typedef {real.name} real;
-#define UNITS {N_UNITS}
 
-{files("rlspi._ext").joinpath("controller.h").read_text("ascii")}
+{translate("controller")}
 {constants}
 
 static const Law law = {fields};

@@ -1,4 +1,4 @@
-"""A tracking law as plain data, and the tables that controller.h reads."""
+"""A tracking law as plain data, and the tables that controller.pxi reads."""
 
 from __future__ import annotations
 
@@ -129,7 +129,7 @@ class Frame:
 
     @cached_property
     def tables(self) -> dict[str, Any]:
-        """The fields of controller.h's `Law` that no design changes."""
+        """The fields of controller.pxi's `Law` that no design changes."""
         (n, p, k, m), task = self.sizes, self.task
         return {
             **{"n": n, "p": p, "k": k, "m": m, "q": task.n_disturbances},
@@ -190,7 +190,7 @@ class TrackingLaw(ControlLaw):
         return Frame(task, self.model.system, self.centre, self.scale)
 
     def tables(self, frame: Frame) -> dict[str, Any]:
-        """The fields of controller.h's `Law`, by name."""
+        """The fields of controller.pxi's `Law`, by name."""
         (n, p, k, m), size = frame.sizes, self.signals.shape[1]
         signals = sparse_fields(Polynomials.of(np.eye(size, size - 1, -1, np.intp), self.signals))
         maps = frame.tables["change"], frame.tables["jacobian"], signals
