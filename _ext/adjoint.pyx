@@ -10,7 +10,7 @@ from libc.math cimport asinh, sqrt
 from rlspi._ext.arrays cimport Arena, copy
 from rlspi._ext.law cimport PolynomialKernel
 from rlspi._ext.poly cimport Polynomials
-from rlspi._ext.rollout cimport COST, SIDE, TALLY_ROWS, Rollout, breathe
+from rlspi._ext.rollout cimport COST, SIDE, TALLY_ROWS, Rollout, breathe, pull_back
 from rlspi._ext.simd cimport LANES, vector
 
 import numpy as np
@@ -119,23 +119,16 @@ cdef class Adjoint:
         cdef double *table = self.scratch + 2 * p * LANES
         cdef double discount = self.rollout.discount, weight, low, high, slope
         cdef double total[LANES]
-        cdef const int *start = self.jacobian.plan.start
         for t in range(steps - 1, -1, -1):
             z = self.path + t * d * LANES
             weight = discount ** <double>t if discount < 1 else 1
             for k in range(LANES):
                 later[n * LANES + k] = weight
             # q is dQ/dx, less the identity's part, and then dQ/du.
-            self.jacobian.block(z, rows, LANES, self.scratch)
+            pull_back(self.jacobian, z, later, q, rows, self.scratch)
             for j in range(d):
                 for k in range(LANES):
-                    total[k] = 0
-                for i in range(n + 1):
-                    if start[i * d + j] < start[i * d + j + 1]:
-                        for k in range(LANES):
-                            total[k] += later[i * LANES + k] * rows[(i * d + j) * LANES + k]
-                for k in range(LANES):
-                    q[j * LANES + k] = total[k] if share[k] != 0 else 0
+                    q[j * LANES + k] = q[j * LANES + k] if share[k] != 0 else 0
             u = z + n * LANES
             for j in range(d - n):
                 low, high = self.law.low[j], self.law.high[j]

@@ -10,6 +10,7 @@ from libc.string cimport memcpy
 
 from rlspi._ext.arrays cimport Arena
 from rlspi._ext.law cimport Law
+from rlspi._ext.matrix cimport add_product, clear
 from rlspi._ext.poly cimport Polynomials
 from rlspi._ext.simd cimport LANES, clip
 
@@ -112,7 +113,7 @@ cdef class Rollout:
                 z += stride
             self.advance(z, tally, scratch, LANES)
             if self.ties is not None:
-                project(self.ties, z, scratch)
+                project(self.ties, z, NULL, scratch)
             t, wait = t + 1, wait - 1
             if t % 4 == 0 and is_over(self, z, tally + WEIGHT * LANES, radius):
                 break
@@ -231,14 +232,19 @@ cdef int breathe(double *work, double more) except -1 nogil:
     return 0
 
 
-cdef void project(Polynomials ties, double *x, double *scratch) noexcept nogil:
-    """One Newton step towards each equation."""
+cdef void project(Polynomials ties, double *x, double *slope, double *scratch) noexcept nogil:
+    """One Newton step towards each equation. Given a `slope`, take that back over the step."""
     cdef int n = ties.inputs, tie, i, k
     cdef double *error
+    cdef double *moved = x if slope == NULL else slope
     cdef double size[LANES]
     for tie in range(ties.outputs // (n + 1)):
         evaluate(ties, x, scratch, scratch + ties.outputs * LANES, LANES)
         error = scratch + tie * (n + 1) * LANES
+        if slope != NULL:
+            clear(error, 1)
+            for i in range(n):
+                add_product(error, error + (i + 1) * LANES, slope + i * LANES)
         for k in range(LANES):
             size[k] = 1e-12
         for i in range(1, n + 1):
@@ -248,4 +254,4 @@ cdef void project(Polynomials ties, double *x, double *scratch) noexcept nogil:
             size[k] = error[k] / size[k]
         for i in range(n):
             for k in range(LANES):
-                x[i * LANES + k] -= size[k] * error[(i + 1) * LANES + k]
+                moved[i * LANES + k] -= size[k] * error[(i + 1) * LANES + k]

@@ -5,65 +5,15 @@ asinh(cost / unit), so that small steps count too, and none that nearly diverges
 """
 
 from libc.math cimport asinh, fabs, sqrt
-from libc.string cimport memset
 
 from rlspi._ext.arrays cimport Arena, copy
+from rlspi._ext.matrix cimport Matrix, add, add_product, clear
 from rlspi._ext.poly cimport Polynomials
-from rlspi._ext.simd cimport LANES, Plan, clip, vector
+from rlspi._ext.simd cimport LANES, clip, vector
 
 import numpy as np
 
 N_LANES = LANES
-
-
-cdef class Matrix:
-    """A matrix and its transpose, whose entries may change where `present` is set."""
-
-    cdef Arena arena
-    cdef Plan plan, transposed
-    cdef double *values
-    cdef double *flipped
-    cdef int *order
-    cdef int count
-
-    def __init__(self, present):
-        self.arena, self.count = Arena(), np.count_nonzero(present)
-        self.lay_out(&self.plan, present)
-        self.lay_out(&self.transposed, present.T)
-        self.order = self.arena.ints((present.cumsum().reshape(present.shape) - 1).T[present.T])
-        self.values, self.flipped = self.arena.zeros(self.count), self.arena.zeros(self.count)
-
-    cdef int lay_out(self, Plan *plan, present) except -1:
-        plan.outputs, plan.index = len(present), self.arena.ints(present.nonzero()[1])
-        plan.start = self.arena.ints(np.r_[0, present.sum(1).cumsum()])
-        return 0
-
-    cdef void set(self, const double[::1] values) noexcept:
-        cdef int i
-        for i in range(self.count):
-            self.values[i], self.flipped[i] = values[i], values[self.order[i]]
-
-    cdef inline void times(self, const double *block, double *out) noexcept nogil:
-        vector.combine(&self.plan, block, self.values, out, LANES)
-
-    cdef inline void back(self, const double *block, double *out) noexcept nogil:
-        vector.combine(&self.transposed, block, self.flipped, out, LANES)
-
-
-cdef inline void add(double *to, const double *rows, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count * LANES):
-        to[i] += rows[i]
-
-
-cdef inline void add_product(double *to, const double *a, const double *b) noexcept nogil:
-    cdef int i
-    for i in range(LANES):
-        to[i] += a[i] * b[i]
-
-
-cdef inline void clear(double *rows, Py_ssize_t count) noexcept nogil:
-    memset(rows, 0, count * LANES * sizeof(double))
 
 
 cdef class Schedule:

@@ -33,6 +33,7 @@ cdef class Rollout:
     ) except -1 nogil
 
 cdef int breathe(double *work, double more) except -1 nogil
+cdef void project(Polynomials ties, double *x, double *slope, double *scratch) noexcept nogil
 
 
 cdef inline void evaluate(
@@ -43,3 +44,23 @@ cdef inline void evaluate(
     else:
         polynomials.fill(z, scratch)
         vector.combine(&polynomials.plan, scratch, polynomials.weights, out, LANES)
+
+
+cdef inline void pull_back(
+    Polynomials jacobian, const double *z, const double *later, double *q, double *rows,
+    double *scratch,
+) noexcept nogil:
+    """q = later' J, for the Jacobian J of the dynamics at the block z. `rows` takes J."""
+    cdef Py_ssize_t d = jacobian.inputs, i, j, k
+    cdef const int *start = jacobian.plan.start
+    cdef double total[LANES]
+    evaluate(jacobian, z, rows, scratch, LANES)
+    for j in range(d):
+        for k in range(LANES):
+            total[k] = 0
+        for i in range(jacobian.outputs // d):
+            if start[i * d + j] < start[i * d + j + 1]:
+                for k in range(LANES):
+                    total[k] += later[i * LANES + k] * rows[(i * d + j) * LANES + k]
+        for k in range(LANES):
+            q[j * LANES + k] = total[k]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
@@ -12,9 +13,9 @@ from rlspi.data.sums import Layout, Statistics
 from rlspi.design.outcome import DesignError
 from rlspi.model import excitation
 from rlspi.model.identified import Identified
-from rlspi.model.regression import Moments, choose_terms
+from rlspi.model.regression import Moments, choose_terms, row_terms
 from rlspi.model.reward import Cost, fit_cost
-from rlspi.model.search import Options, search, unvalidated
+from rlspi.model.search import EXACT, Options, search, unvalidated
 from rlspi.model.terms import monomials
 from rlspi.task import Task
 
@@ -22,6 +23,9 @@ from rlspi.task import Task
 OWN_NOISE = 1e-10
 # A state must vary by this many half-widths.
 LEAST_MOTION = 0.01
+# A state is at its bound within this many half-widths, which allows for single precision. Steps
+# there are left out only if this share of all steps remains.
+AT_BOUND, LEAST_INSIDE = 1e-6, 0.5
 
 
 class Evidence:
@@ -69,6 +73,24 @@ class Evidence:
                 data, self._options(smooth), (self._regression, self._reach)
             )
         self.latest = self._models[smooth]
+        return self.latest
+
+    def model_within(self, free: NDArray[np.bool_]) -> Identified:
+        """The best smooth model of the steps that keep the `free` states inside their bounds.
+
+        A plant that is driven all over its bounds meets its end stops, which no polynomial fits.
+        """
+        n, size, rows = self.task.n_states, len(self._middle), self.statistics.rows
+        ends = np.array([rows[:, :n], rows[:, size : size + n]]) - self._middle[:n]
+        inside = (np.abs(ends[..., free]) < 1 - AT_BOUND).all((0, 2))
+        if self._regression.unexplained < EXACT or inside.all() or inside.mean() < LEAST_INSIDE:
+            return self.model(smooth=True)
+        rows = rows[inside]
+        points, changes = rows[:, :size].copy(), rows[:, size : size + n] - rows[:, :n]
+        terms = row_terms(points, self._top_degree, None)
+        fit = choose_terms(Moments.of(terms, points, changes, np.ones(len(rows))), 1)
+        data = Segments.from_store(rows, n, self._middle)
+        self.latest = search(data, self._options(smooth=True), (fit, self._reach))
         return self.latest
 
     @cached_property

@@ -23,6 +23,7 @@ from rlspi.policy.laws import ControlLaw, LookaheadLaw
 # state may go this far.
 PAST_BOX, PAST_DATA, FURTHEST_HIDDEN = 0.25, 0.15, 100.0
 STARTS = 64
+SMOOTH=True
 # A run lasts this many time constants of the discount, within these numbers of steps.
 TIME_CONSTANTS, HORIZONS = 2, (100, 1000)
 # An ending is a goal if it beats the best steady cost by this many standard deviations of the cost.
@@ -56,7 +57,7 @@ class Reaching(ControlProblem):
     required = 0.9
 
     def __init__(self, evidence: Evidence, model: Identified) -> None:
-        super().__init__(evidence, model, evidence.cost(smooth=True))
+        super().__init__(evidence, model, evidence.cost(smooth=SMOOTH))
         n, p, statistics, forever = self.n, self.p, evidence.statistics, 1 / (1 - self.discount)
         self.limits = self.box.copy()
         self.limits[:, p:n] = OUTWARD * FURTHEST_HIDDEN
@@ -121,6 +122,10 @@ class Reaching(ControlProblem):
             distances = np.minimum(distances, np.square(inner - chosen[k - 1]).sum(1))
             chosen[k] = inner[distances.argmax()]
         return self.initial_conditions(chosen)
+
+    @cached_property
+    def spread_starts(self) -> Array:
+        return self.initial_conditions(_far_apart(self.visited, min(512, len(self.visited)//2)))
 
     @cached_property
     def _unseen(self) -> Array:
@@ -227,3 +232,12 @@ class Reaching(ControlProblem):
         costs = self.costs_after(law, z, Q_HORIZONS * self.horizon)
         values: Array = self.cost.origin / (1 - self.discount) - self.cost.scale * costs
         return values
+
+
+def _far_apart(points: Array, count: int) -> Array:
+    """From the first point on, each is as far as can be from those before it."""
+    chosen, columns, distances = [0], np.ascontiguousarray(points.T), np.full(len(points), np.inf)
+    while len(chosen) < count:
+        np.minimum(distances, np.square(columns - points[chosen[-1], :, None]).sum(0), out=distances)
+        chosen.append(int(distances.argmax()))
+    return points[chosen]

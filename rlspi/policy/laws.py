@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from rlspi._ext.law import Law, PolynomialKernel, PythonLaw
 from rlspi._ext.lookahead import LookaheadKernel
+from rlspi._ext.network import NetworkKernel
 from rlspi._ext.poly import Polynomials
 from rlspi._ext.rollout import Rollout
 from rlspi._validation import Array, Indices, check_finite
@@ -101,6 +102,38 @@ class PolynomialLaw(ControlLaw):
 
 
 @dataclass(frozen=True)
+class NetworkLaw(ControlLaw):
+    """A network with two hidden layers, on the scaled state moved into the box `limits`.
+
+    Scaled units are measured from `origin`; `centre` is only where the policy tends to end up.
+    Each layer has a row for each of its outputs, with the bias last.
+    """
+
+    origin: Array
+    limits: Array
+    first: Array
+    second: Array
+    last: Array
+
+    def kernel_for(self, task: Task) -> Law:
+        layers = self.first, self.second, self.last
+        return NetworkKernel(*layers, self.limits, self.origin, self.scale, task.action_bounds)
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        n, m, units = task.n_states, task.n_actions, max(1, len(np.atleast_1d(self.first)))
+        self._check_shapes(
+            origin=(n + m,),
+            limits=(2, n),
+            first=(units, n + 1),
+            second=(units, units + 1),
+            last=(m, units + 1),
+        )
+        if not (self.limits[0] < self.limits[1]).all():
+            raise ValueError("the policy's limits are not in order")
+
+
+@dataclass(frozen=True)
 class LookaheadLaw(ControlLaw):
     """The action with the least predicted cost over `hold` steps, plus V of where it leads.
 
@@ -161,4 +194,8 @@ class FunctionLaw(ControlLaw):
 
 
 # The forms that a checkpoint can hold, by their name there.
-STORED: dict[str, type[ControlLaw]] = {"polynomial": PolynomialLaw, "greedy": LookaheadLaw}
+STORED: dict[str, type[ControlLaw]] = {
+    "polynomial": PolynomialLaw,
+    "network": NetworkLaw,
+    "greedy": LookaheadLaw,
+}

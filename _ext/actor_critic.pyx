@@ -1,0 +1,162 @@
+"""The gradients that train a network policy and its value, from a block of short runs.
+
+The critic V stands for the cost after a run. Every few steps, the cost to go and its slope in the
+state are each blended with the critic's own, as in TD(lambda). The policy descends that cost by
+the exact gradient through the model, and the critic is fitted to it. Leaving the limits has no
+gradient, so before an exit the slope is the critic's alone.
+"""
+
+from libc.math cimport sqrt
+
+from rlspi._ext.arrays cimport Arena, copy
+from rlspi._ext.matrix cimport add, add_product, clear
+from rlspi._ext.network cimport Network
+from rlspi._ext.poly cimport Polynomials
+from rlspi._ext.rollout cimport COST, TALLY_ROWS, WEIGHT, Rollout, project, pull_back
+from rlspi._ext.simd cimport LANES, clip
+
+N_LANES = LANES
+
+
+cdef class ActorCritic:
+    """`jacobian` is that of the rollout's dynamics. V is `level + unit * critic`.
+
+    A run has `stretches` of `stretch` steps, between which `trace` is lambda. Slopes are cut to the
+    length `steepest`. An action that is wanted beyond its bounds is pulled back by `restraint`
+    times the excess, or it would have no gradient ever again.
+    """
+
+    cdef Arena arena
+    cdef Rollout rollout
+    cdef Polynomials jacobian
+    cdef Network actor, critic
+    cdef Py_ssize_t n, m, stretch, steps, stride, at_tally, at_record
+    cdef double level, unit, trace, steepest, restraint
+    cdef double *path
+    cdef double *record
+    cdef double *later
+    cdef double *q
+    cdef double *rows
+    cdef double *scratch
+    cdef double *ones
+    cdef double to_go[LANES]
+    # 1 where the slope in `later` is that of the cost to go, and 0 where an exit has broken it.
+    cdef double sound[LANES]
+
+    def __init__(
+        self, Rollout rollout not None, Polynomials jacobian not None, Network actor not None,
+        Network critic not None, *, stretch, stretches, level, unit, trace, steepest, restraint,
+    ):
+        self.arena, self.rollout, self.jacobian = Arena(), rollout, jacobian
+        self.actor, self.critic, self.n, self.m = actor, critic, rollout.states, rollout.actions
+        self.stretch, self.steps, self.trace = stretch, stretch * stretches, trace
+        self.level, self.unit, self.steepest, self.restraint = level, unit, steepest, restraint
+        # Each step keeps (x, u), the tally of the step that led there, and the actor's record.
+        self.at_tally = (self.n + self.m) * LANES
+        self.at_record = self.at_tally + TALLY_ROWS * LANES
+        self.stride = self.at_record + actor.rows * LANES
+        self.path = self.arena.zeros((self.steps + 1) * self.stride)
+        self.record = self.arena.zeros(critic.rows * LANES)
+        self.later, self.q = self.arena.zeros((self.n + 1) * LANES), self.arena.zeros(self.at_tally)
+        self.rows = self.arena.zeros(jacobian.outputs * LANES)
+        self.scratch = self.arena.zeros(
+            max(rollout.scratch_size, jacobian.scratch_size, actor.rows, critic.rows) * LANES
+        )
+        self.ones = self.arena.floats([1] * LANES)
+
+    def __call__(
+        self, double[:, ::1] states, double[::1] going, double[::1] of_actor, double[::1] of_critic
+    ):
+        """Move a column of `states` for each lane on, and say in `going` which did not exit.
+
+        Add the gradients of the cost to go and of half the critic's squared error, summed over the
+        steps and the lanes.
+        """
+        cdef Py_ssize_t t
+        cdef double *end = self.path + self.steps * self.stride
+        with nogil:
+            copy(self.path, &states[0, 0], self.n * LANES)
+            copy(self.path + self.at_tally + WEIGHT * LANES, self.ones, LANES)
+            for t in range(self.steps):
+                self.advance(self.path + t * self.stride)
+            copy(&states[0, 0], end, self.n * LANES)
+            copy(&going[0], end + self.at_tally + WEIGHT * LANES, LANES)
+            self.consult(end, True, &of_critic[0])
+            for t in range(self.steps - 1, -1, -1):
+                self.retrace(self.path + t * self.stride, &of_actor[0])
+                if t % self.stretch == 0:
+                    self.consult(self.path + t * self.stride, False, &of_critic[0])
+
+    cdef void advance(self, double *z) noexcept nogil:
+        cdef Py_ssize_t n = self.n, j, k
+        cdef const double *wanted = self.actor.forward(z, z + self.at_record)
+        cdef double *after = z + self.stride
+        cdef double *tally = after + self.at_tally
+        cdef double low, high
+        for j in range(self.m):
+            low, high = self.rollout.low[n + j], self.rollout.high[n + j]
+            for k in range(j * LANES, (j + 1) * LANES):
+                z[n * LANES + k] = clip(wanted[k], low, high)
+        copy(after, z, self.at_record)
+        clear(tally + COST * LANES, 1)
+        self.rollout.advance(after, tally, self.scratch, LANES)
+        if self.rollout.ties is not None:
+            project(self.rollout.ties, after, NULL, self.scratch)
+        for k in range(WEIGHT * LANES, (WEIGHT + 1) * LANES):
+            tally[k] = 1 if tally[k] != 0 else 0
+
+    cdef void consult(self, const double *z, bint is_end, double *gradient) noexcept nogil:
+        """Fit the critic to the cost to go from z, and blend it in."""
+        cdef const double *going = z + self.at_tally + WEIGHT * LANES
+        cdef const double *out = self.critic.forward(z, self.record)
+        cdef double trace = 0 if is_end else self.trace, value, kept
+        cdef double error[LANES]
+        cdef Py_ssize_t i, k
+        for k in range(LANES):
+            value = self.level + self.unit * out[k]
+            error[k] = 0 if is_end else going[k] * (value - self.to_go[k]) / self.unit
+            self.to_go[k] = value + trace * (self.to_go[k] - value)
+        cdef const double *slope = self.critic.backward(
+            self.record, self.ones, error, gradient, self.scratch
+        )
+        for i in range(self.n):
+            for k in range(LANES):
+                kept = trace * self.sound[k]
+                self.later[i * LANES + k] = (
+                    kept * self.later[i * LANES + k] + (1 - kept) * self.unit * slope[i * LANES + k]
+                )
+        copy(self.sound, going, LANES)
+
+    cdef void retrace(self, double *z, double *gradient) noexcept nogil:
+        """Take the cost to go and its slope back over the step from z."""
+        cdef Py_ssize_t n = self.n, i, k
+        cdef const double *tally = z + self.stride + self.at_tally
+        cdef const double *wanted = z + self.at_record + self.actor.at_outputs
+        cdef double *later = self.later
+        cdef double *pull = self.q + n * LANES
+        cdef double discount = self.rollout.discount, excess
+        cdef double share[LANES]
+        clear(share, 1)
+        for i in range(n):
+            add_product(share, later + i * LANES, later + i * LANES)
+        for k in range(LANES):
+            share[k] = discount * self.steepest / max(sqrt(share[k]), self.steepest)
+            self.to_go[k] = (
+                tally[COST * LANES + k] + discount * tally[WEIGHT * LANES + k] * self.to_go[k]
+            )
+            later[n * LANES + k] = 1
+        for i in range(n):
+            for k in range(LANES):
+                later[i * LANES + k] *= share[k]
+        if self.rollout.ties is not None:
+            project(self.rollout.ties, z + self.stride, later, self.scratch)
+        pull_back(self.jacobian, z, later, self.q, self.rows, self.scratch)
+        add(later, self.q, n)
+        for k in range(self.m * LANES):
+            excess = wanted[k] - z[n * LANES + k]
+            pull[k] = pull[k] if excess == 0 else self.restraint * excess
+        add(
+            later,
+            self.actor.backward(z + self.at_record, pull, self.sound, gradient, self.scratch),
+            self.actor.inputs,
+        )

@@ -1,0 +1,126 @@
+"""Train a network policy on the model: the gradient through short runs, with a critic after them.
+
+The gradient alone steers finely, but sees no reward beyond the run's end, and a sparse one not at
+all. The critic carries that back. Runs go on from where they were, and now and then start afresh
+from a visited state, so that both networks learn where the policy goes and where it may be put.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rlspi._ext.actor_critic import N_LANES, ActorCritic
+from rlspi._ext.network import Network
+from rlspi._ext.rollout import Rollout
+from rlspi._validation import Array
+from rlspi.design.adam import Adam
+from rlspi.design.problem import OUTWARD
+from rlspi.design.reaching import PAST_DATA, Reaching
+from rlspi.model.terms import OPEN, Terms
+from rlspi.policy.laws import NetworkLaw
+
+UNITS = 24
+CRITIC_UNITS = 32
+STRETCH, STRETCHES, TRACE = 4, 8, 0.9
+RATE, CRITIC_RATE = 0.01, 0.01
+FIRST_SPREAD = 1.0
+STEEPEST, RESTRAINT = 3.0, 0.01
+WALL = 1.0
+LIFE = 100
+WARM_UP = 50
+UNIT = 0.3
+
+
+class Trainer:
+    def __init__(self, problem: Reaching, seed: int) -> None:
+        self.problem, self.rng = problem, np.random.default_rng(seed)
+        n, p, m = problem.n, problem.p, problem.m
+        self.starts = problem.spread_starts
+        self.actor, self.critic = Network(p, UNITS, m), Network(n, CRITIC_UNITS, 1)
+        terms, weights = _with_walls(problem)
+        rollout = Rollout(
+            terms.kernel(weights),
+            *(problem.limits, problem.exits, problem.discount, problem.manifold.ties),
+        )
+        worst = problem.exits.max()
+        unit = UNIT * (worst - problem.best)
+        self.kernel = ActorCritic(
+            *(rollout, terms.jacobian(weights), self.actor, self.critic),
+            stretch=STRETCH,
+            stretches=STRETCHES,
+            level=(worst + problem.best) / 2,
+            unit=unit,
+            trace=TRACE,
+            steepest=STEEPEST * unit,
+            restraint=RESTRAINT * unit * (1 - problem.discount),
+        )
+        self.values = self._optimiser(self._drawn(self.critic), self.critic)
+
+    def _drawn(self, network: Network) -> list[Array]:
+        """Random layers, whose first sees the starts at about unit size."""
+        states, units = self.starts[:, : network.inputs], network.units
+        first = self.rng.standard_normal((units, network.inputs + 1))
+        first *= FIRST_SPREAD / np.sqrt(network.inputs)
+        first[:, :-1] /= self._spreads(network)
+        first[:, -1] -= first[:, :-1] @ states.mean(0)
+        second = self.rng.standard_normal((units, units + 1)) * 2 / np.sqrt(units)
+        return [first, second, np.zeros((network.outputs, units + 1))]
+
+    def _spreads(self, network: Network) -> Array:
+        return np.maximum(self.starts[:, : network.inputs].std(0), 0.05)
+
+    def _optimiser(self, layers: list[Array], network: Network) -> Adam:
+        sizes = [np.ones(layer.shape) for layer in layers]
+        sizes[0][:, :-1] /= self._spreads(network)
+        return Adam(np.concatenate(layers, None), np.concatenate(sizes, None))
+
+    def fresh(self) -> NetworkLaw:
+        problem, scaling = self.problem, self.problem.task.scaling
+        first, second, last = self._drawn(self.actor)
+        last[:, -1] = problem.box[:, problem.n :].mean(0)
+        limits = problem.limits[:, : problem.p]
+        return NetworkLaw(
+            scaling.centre, scaling.half_width, scaling.centre, limits, first, second, last
+        )
+
+    def trained(self, law: NetworkLaw, iterations: int) -> NetworkLaw:
+        problem, rng, values = self.problem, self.rng, self.values
+        policy = self._optimiser([law.first, law.second, law.last], self.actor)
+        states, going = np.zeros((problem.n, N_LANES)), np.zeros(N_LANES)
+        for step in range(-WARM_UP, iterations):
+            ended = rng.random(N_LANES) * going < STRETCH * STRETCHES / LIFE
+            states[:, ended] = self.starts[rng.integers(len(self.starts), size=ended.sum())].T
+            self.actor.set_weights(policy.weights)
+            self.critic.set_weights(values.weights)
+            of_actor, of_critic = np.zeros(len(policy.weights)), np.zeros(len(values.weights))
+            self.kernel(states, going, of_actor, of_critic)
+            left = min(1, 2 * (1 - step / iterations))
+            values.step(of_critic, CRITIC_RATE * left)
+            if step >= 0:
+                policy.step(of_actor, RATE * left)
+        first, second, last = np.split(policy.weights, np.cumsum([law.first.size, law.second.size]))
+        return replace(
+            law,
+            limits=problem.limits[:, : problem.p],
+            first=first.reshape(law.first.shape),
+            second=second.reshape(law.second.shape),
+            last=last.reshape(law.last.shape),
+        )
+
+
+def _with_walls(problem: Reaching) -> tuple[Terms, Array]:
+    """The problem's terms and weights, with a cost that rises just short of each limit."""
+    n, p, size = problem.n, problem.p, problem.n + problem.m
+    sides, states = np.nonzero(~problem.goals[:, :p] & problem.manifold.free)
+    feet = (problem.limits[:, :p] - PAST_DATA * OUTWARD)[sides, states]
+    ramps = np.c_[states, np.sort([feet, OPEN * OUTWARD[sides, 0]], 0).T]
+    walls = Terms(2 * np.eye(size + 2 * len(ramps), dtype=np.intp)[size::2], ramps)
+    same = np.arange(size)
+    terms, (own, added) = Terms.union(size, (problem.terms, same), (walls, same))
+    weights = np.zeros((n + 1, len(terms)))
+    weights[:, own] = problem.weights
+    height = WALL * (problem.exits.max() - problem.best) * (1 - problem.discount)
+    weights[n, added] += height / PAST_DATA**2
+    return terms, weights
