@@ -92,15 +92,14 @@ def _statement(node: ast.stmt) -> str:
         case ast.Break():
             return "break;"
         case ast.If(test, body, other):
-            return f"if ({_expression(test)}) {_block(body)}" + f" else {_block(other)}" * bool(
-                other
-            )
+            otherwise = f" else {_block(other)}" if other else ""
+            return f"if ({_expression(test)}) {_block(body)}{otherwise}"
         case ast.For(ast.Name(i), ast.Call(ast.Name("range"), ends), body, []):
             given = [_expression(end, 3) for end in ends]
             start, stop, step = ("0", *given, "1") if len(given) == 1 else (*given, "1")[:3]
             if step in ("1", "-1"):
-                test, advance = ("<", "++") if step == "1" else (">", "--")
-                return f"for ({i} = {start}; {i} {test} {stop}; {i}{advance}) {_block(body)}"
+                before, advance = ("<", "++") if step == "1" else (">", "--")
+                return f"for ({i} = {start}; {i} {before} {stop}; {i}{advance}) {_block(body)}"
     raise NotImplementedError(f"No C for: {ast.unparse(node)}")
 
 

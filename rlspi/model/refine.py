@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlspi import _monomials
+from rlspi._ext.doubling import radius
 from rlspi._ext.stepwise import select
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
@@ -25,10 +26,10 @@ from rlspi.model.regression import (
     penalties,
     row_terms,
 )
-from rlspi.model.robust import noise, outlier_limit, variance
+from rlspi.model.robust import LEAST_FREE_OUTLIER, noise, outlier_limit, variance
 from rlspi.model.subspace import HIDDEN_SIZE
 from rlspi.model.system import START_UP, System, mean_slopes
-from rlspi.model.terms import Terms
+from rlspi.model.terms import Terms, monomials
 
 ITERATIONS = 30
 # The search ends when this many iterations have lowered the deviance by less than this.
@@ -51,6 +52,8 @@ HIDDEN_MARGIN = 0.1
 UNEXPECTED = 2.0
 # The mean slopes of the curved terms are taken over about this many rows.
 SLOPE_ROWS = 256
+# A new lag starts this many times as fast as the slowest mode, and closes at most this much a step.
+LAG_SPEED, FASTEST_LAG = 3.0, 0.5
 # The ensemble resamples about this many pieces of the data, each of at least this many rows.
 PIECES, LEAST_PIECE = 40, 32
 
@@ -162,7 +165,9 @@ class Estimate:
 
     @cached_property
     def noise(self) -> Array:
-        return noise(self.counted)
+        if self.is_corrected:
+            return noise(self.counted)
+        return variance(self.counted, LEAST_FREE_OUTLIER)
 
     @cached_property
     def deviance(self) -> float:
@@ -195,7 +200,8 @@ class Estimate:
         features = system.terms.features(z[:: 1 + len(z) // SLOPE_ROWS])
         beyond = mean_slopes(system.terms, system.weights, features.T @ features)
         system = replace(system, reach=reach, beyond=beyond, noise=self.noise).stabilised()
-        weighing = _Weighing.of(system, readings, outlier_limit(self.counted))
+        limit = outlier_limit(self.counted).clip(0 if self.is_corrected else LEAST_FREE_OUTLIER)
+        weighing = _Weighing.of(system, readings, limit)
         return Estimate(system, readings, self.free, weighing)
 
     def changed(self, system: System, free: NDArray[np.bool_] | None = None) -> Estimate:
@@ -334,6 +340,23 @@ def without_corrections(estimate: Estimate) -> Estimate:
     system, free = estimate.system, estimate.free.copy()
     free[:, -system.outputs :] = False
     return estimate.changed(replace(system, gain=0 * system.gain), free).reweighed()
+
+
+def with_lag(linear: Estimate) -> Estimate:
+    """The linear model of a free run, with a new hidden state: a lag on its strongest input.
+
+    Hidden states that were fitted one step ahead mostly describe the noise, and are a poor start.
+    """
+    old, (n, p) = linear.system, linear.system.gain.shape
+    b = old.weights[:, 1 + n :]
+    way, rate = np.linalg.svd(b)[2][0], min(LAG_SPEED * (1 - radius(old.a)), FASTEST_LAG)
+    own = np.c_[old.weights[:, : 1 + n], b @ way, b - np.outer(b @ way, way)]
+    weights = np.vstack([own, np.r_[np.zeros(1 + n), -rate, rate * way]])
+    reach = np.insert(old.reach, n, [-1, 1], 1)
+    terms, gain = monomials(reach.shape[1], 1), np.zeros((n + 1, p))
+    system = System(terms, weights, gain, old.delays, reach, 0 * weights[:, 1:], old.noise)
+    free = np.c_[np.ones(weights.shape, bool), np.zeros(gain.shape, bool)]
+    return Estimate(system, linear.readings, free).reweighed()
 
 
 def with_corrections(estimate: Estimate) -> Estimate:

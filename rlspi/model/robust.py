@@ -12,6 +12,8 @@ BULK, BULK_SIGMAS = 0.9, 1.645
 # An error is an outlier beyond this many standard deviations, if it is also this large. Smaller
 # ones do no harm, and may be the honest misfit of a model that is otherwise nearly exact.
 OUTLIER_SIGMAS, LEAST_OUTLIER = 6.0, 0.03
+# A free run's errors last, so a large one is misfit and no spike unless it is this large.
+LEAST_FREE_OUTLIER = 0.5
 # A quantised sensor may leave most errors at 0, so noise is measured up to this size at least.
 LEAST_NOISE_LIMIT = 0.005
 # A step with less weight than this starts so far outside the bounds that its error hardly shows.

@@ -32,6 +32,7 @@ from rlspi.model.refine import (
     resampled,
     whitened,
     with_corrections,
+    with_lag,
     without_corrections,
 )
 from rlspi.model.regression import Moments, Regression, choose_terms, row_terms, without_outliers
@@ -69,11 +70,12 @@ LEAST_MEMORY, STRONG_MEMORY = 0.03, 0.2
 # those of one step. Such a fit is the less efficient, so it must lower the score by this much more.
 FREE_RUN_HIDDEN, DRIFT, FREE_RUN_GAIN = 2, 2.0, 0.2
 # It must also leave under this share of the outputs' variance.
-FREE_RUN_SHARE = 0.1
+FREE_RUN_SHARE = 0.2
 # The data of a free run must last this many of its slowest time constants.
 TIME_CONSTANTS = 4
-# Curved terms are added in up to this many rounds, and for this many that gain nothing.
-ROUNDS, ROUND_PATIENCE = 4, 2
+# Curved terms are added in up to this many rounds, and for this many that gain nothing. A free run
+# has few independent errors, so that further rounds would fit its held-out blocks by chance.
+ROUNDS, FREE_RUN_ROUNDS, ROUND_PATIENCE = 4, 2, 2
 # The ensemble has this many pairs of models, at this many standard errors.
 PAIRS, STANDARD_ERRORS = 3, 1.75
 # The curved terms that the search for dead times allows for.
@@ -283,7 +285,8 @@ class _Search:
         """With as many rounds of curved terms as pay."""
         best = latest = estimate
         score, stale = self._score(best), 0
-        for _ in range(ROUNDS if self.options.top_degree > 1 else 0):
+        rounds = ROUNDS if estimate.is_corrected else FREE_RUN_ROUNDS
+        for _ in range(rounds if self.options.top_degree > 1 else 0):
             if stale == ROUND_PATIENCE:
                 break
             if (larger := add_terms(latest, self.options.top_degree, self.hints)) is None:
@@ -344,19 +347,26 @@ class _Search:
         score, best = self._score(free), None
         useful = np.log(FREE_RUN_SHARE * self.cleaned.outputs.var(0)).mean()
         score = replace(score, value=min(score.value - FREE_RUN_GAIN, useful))
-        linear = map(self._linear_model, range(self.p, self.p + FREE_RUN_HIDDEN + 1))
-        for start in dict.fromkeys([*filter(None, linear), corrected]):
-            if radius(start.system.a) < 1:
-                start = refine(without_corrections(start))
-                start = (
-                    whitened(start)
-                    if len(start.system.terms) == 1 + start.system.order + self.m
-                    else start
-                )
-                found, estimate = self._grown(start, FREE_RUN_CAUTION)
-                if found.beats(score, FREE_RUN_CAUTION):
-                    score, best = found, estimate
+        for start in self._free_run_starts():
+            found, estimate = self._grown(start, FREE_RUN_CAUTION)
+            if found.beats(score, FREE_RUN_CAUTION):
+                score, best = found, estimate
         return best
+
+    def _free_run_starts(self) -> Iterator[Estimate]:
+        """Linear models, with one more lag for as long as that pays."""
+        whole = self._linear_model(self.p)
+        assert whole is not None
+        if radius(whole.system.a) >= 1:
+            return
+        yield (start := refine(without_corrections(whole)))
+        for _ in range(FREE_RUN_HIDDEN):
+            if radius(start.system.a) >= 1:
+                return
+            longer = whitened(refine(with_lag(start)))
+            if not self._score(longer).beats(self._score(start), FREE_RUN_CAUTION):
+                return
+            yield (start := longer)
 
     def _finish_estimate(self, trained: Estimate, split: HeldOut) -> Identified:
         is_free_run, system = not trained.is_corrected, trained.system

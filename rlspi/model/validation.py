@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
-from rlspi.model.robust import NEGLIGIBLE, capped_squares
+from rlspi.model.robust import LEAST_FREE_OUTLIER, LEAST_OUTLIER, NEGLIGIBLE, capped_squares
 from rlspi.model.system import System
 
 # One block of rows in this many is held out. There are at least this many blocks, of up to this
@@ -93,7 +93,8 @@ class HeldOut:
         return weighted
 
     def score(self, errors: Array, free_runs: Array | None = None) -> Score:
-        """Of an error for every row, and of those of `free_runs`."""
+        """Of an error for every row and those of `free_runs`; alone, the first are a free run's."""
+        least = LEAST_FREE_OUTLIER if free_runs is None else LEAST_OUTLIER
         rows, count = np.flatnonzero(self.held), self._blocks[-1] + 1
         near = errors[rows] * self.data.weights[rows - 1, None]
         value, shares = 0.0, np.zeros(count)
@@ -101,7 +102,7 @@ class HeldOut:
             [] if free_runs is None else [(free_runs, self._rows[self._scored])]
         )
         for part, where in parts:
-            squares = capped_squares(part)
+            squares = capped_squares(part, least)
             totals = squares.sum(0)
             value += np.log(totals / len(part)).mean() / len(parts)
             shares += np.bincount(self._blocks[where], (squares / totals).mean(1), count) / len(
