@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rlspi._validation import Array, check_finite
+from rlspi._validation import Array
+from rlspi.agents.resumable import Resumable
 from rlspi.tracking_task import TrackingTask
 
 # The first size of a step, in half-widths, the least, and the most that it grows by in a hold.
@@ -30,12 +31,14 @@ OVERDRAW = 0.15
 DITHER, FULL_SIZE, DITHER_HOLD = 0.05, 0.15, 3
 
 
-class Excitation:
+class Excitation(Resumable):
     """Call `heed` with each reading, and then take what is needed for that step.
 
     Attributes:
         pace: A factor on the length of a hold.
     """
+
+    FIXED = "_task", "_rng", "_half", "_guard"
 
     def __init__(self, task: TrackingTask, rng: np.random.Generator) -> None:
         p, m, k = task.n_outputs, task.n_actions, task.n_set_points
@@ -130,19 +133,6 @@ class Excitation:
     def _action_half(self) -> Array:
         return self._half[self._task.n_outputs :][: self._task.n_actions]
 
-    def state(self) -> dict[str, Any]:
-        """In the types of JSON."""
-        fixed = "_task", "_rng", "_half", "_guard"
-        return {
-            name: np.asarray(value).tolist()
-            for name, value in vars(self).items()
-            if name not in fixed
-        }
-
     def resume(self, state: dict[str, Any]) -> None:
-        for name in self.state():
-            own, given = getattr(self, name), check_finite(np.array(state[name], float), name)
-            if given.shape != np.shape(own):
-                raise ValueError(f"the excitation's {name} has shape {given.shape}")
-            setattr(self, name, given if given.ndim else type(own)(given))
+        super().resume(state)
         self._size = float(np.clip(self._size, LEAST_SIZE, 1))

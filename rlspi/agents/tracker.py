@@ -476,6 +476,7 @@ class Tracker:
                 "seed": self._seed,
                 "rng": self._rng.bit_generator.state,
                 "excitation": self._excitation.state(),
+                "watch": self._running and self._running[1].state(),
                 "verdict": asdict(self._verdict),
                 "counters": [self._steps, self._missing],
                 "is_open": bool(len(self._record.present(1))),
@@ -524,6 +525,7 @@ class Tracker:
             self._model = Model(policy.law.model, scaling, self._names, m, task.dt)
             if "memory" in arrays:
                 self._running = Controller.resumed(policy, arrays["memory"]), self._new_watch()
+                self._running[1].resume(header["watch"])
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

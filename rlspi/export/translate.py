@@ -126,7 +126,7 @@ def _expression(node: ast.expr, least: int = 0) -> str:
         case ast.UnaryOp(sign, value):
             symbol, binding = OPERATORS[type(sign)]
             text = symbol + _expression(value, TIGHTEST)
-        case ast.BinOp(left, operator, right):
+        case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
             symbol, binding = OPERATORS[type(operator)]
             text = f"{_expression(left, binding)} {symbol} {_expression(right, binding + 1)}"
         case ast.Compare(left, [relation], [right]):

@@ -97,13 +97,21 @@ def has_feedback(data: Segments, lags: int) -> bool:
     return bool(gain > max(LEAST_REACTION, latest * m * log(len(rows)) / len(rows)))
 
 
-def unexplained(data: Segments, lags: int) -> Array:
-    """The variance of each output that its ARX fit leaves, allowing for the fit's freedom."""
-    rows, p = data.origins(lags - 1), data.outputs.shape[1]
-    past = _lagged(np.hstack([data.outputs, data.inputs]), rows, lags)
+def arx(data: Segments, delays: Indices, lags: int) -> tuple[Array, Array]:
+    """A plain ARX fit: its slopes, and the variance of each output that it leaves.
+
+    The slopes are of the change of state in (x, delayed inputs), with the outputs first in x.
+    """
+    rows, p = data.origins(lags - 1 + int(delays.max())), data.outputs.shape[1]
+    past = _lagged(np.hstack([data.outputs, data.delayed(delays)]), rows, lags)
     gram = _gram(past, data.outputs[rows + 1], weights=data.weights[rows])
-    left: Array = np.square(np.linalg.cholesky(gram)[-p:, -p:]).sum(1)
-    return left / float(len(rows) - len(gram) + p)
+    theta = np.linalg.solve(gram[:-p, :-p], gram[:-p, -p:])[1:]
+    blocks, n = theta.reshape(lags, -1, p).mT.reshape(lags * p, -1), lags * p
+    slopes = np.hstack([blocks[:, :p], np.eye(n, n - p), blocks[:, p:]]) - np.eye(
+        n, n + len(delays)
+    )
+    left = np.square(np.linalg.cholesky(gram)[-p:, -p:]).sum(1)
+    return slopes, left / max(len(rows) - len(gram) + p, 1)
 
 
 def memory(data: Segments, errors: Array, lags: int) -> float:

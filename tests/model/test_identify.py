@@ -270,3 +270,10 @@ def test_short_and_uneven_trials_give_a_model(seed):
     outputs = [y + rng.normal(size=1) + 0.01 * rng.normal(size=y.shape) for y in outputs]
     model = rlspi.identify(outputs, actions)
     assert np.isfinite([*model.fit, *model.noise]).all()
+
+
+@pytest.mark.skipif(not LOGS.exists(), reason="the recordings are not part of this project")
+@pytest.mark.parametrize("rows", [slice(1, None), slice(10, None), slice(50, None), slice(1000)])
+def test_the_tanks_fit_does_not_hang_on_a_few_rows(rows):
+    training, test = recorded("cascaded_tanks.csv")
+    assert rlspi.identify(*(signal[rows] for signal in training)).score(*test) > 75

@@ -159,9 +159,21 @@ def test_a_model_that_misses_dynamics_or_is_uncertain_gives_no_policy(monkeypatc
         tuning.design(
             task_of("conical_tank"),
             changed(ensemble=-found.system.weights[None]),
-            np.hstack(log_of("conical_tank")),
+            Evidence.of(
+                task_of("conical_tank"), np.hstack(log_of("conical_tank")), [0], ["y", "u"]
+            ),
             0,
         )
+
+
+def test_the_margins_hold_on_another_form_of_model_that_fits_as_well():
+    task, model = task_of("cruise", move_weight=None), fitted("cruise").model
+    rig, (y, u, slope) = RIGS["cruise"], log_of("cruise")
+    rows = np.hstack([y, rig.u0 + (u - rig.u0) / 6, slope])  # of a plant with six times the gain
+    law = tuning.design(task, model, Evidence.of(task, rows, [0], model.names), 0).law
+    controller = rlspi.TrackingPolicy(task, law).start(rig.u0)
+    u = hold(rig, lambda *given: rig.u0 + 6 * (controller(*given) - rig.u0), rig.r_mid, 300)[0]
+    assert u[-100:].std() < 0.05 * rig.u_half
 
 
 def test_with_no_move_weight_it_survives_nearly_twice_the_gain():
@@ -287,6 +299,16 @@ def test_copies_and_checkpoints_go_on_exactly(tmp_path):
         assert actions[0] == actions[1] == actions[2]
 
 
+def test_a_tracker_that_is_resumed_often_still_notices_a_swinging_plant():
+    tracker = copy.deepcopy(fitted("conical_tank"))
+    tracker.start(0.4)
+    for _ in range(12):
+        tracker = pickle.loads(pickle.dumps(tracker))
+        for step in range(100):
+            tracker(0.5 + 0.2 * (-1) ** (step // 5), 0.5)
+    assert tracker.verdict.cause == "mismatch"
+
+
 def test_a_damaged_checkpoint_is_refused(tmp_path):
     fitted("crane", 1).policy.start(0).save(path := tmp_path / "saved")
     header, arrays = _archive.read(path)
@@ -315,7 +337,7 @@ def test_the_record_is_bounded_and_joins_nothing_across_what_it_drops():
 
 
 def test_tune_writes_a_checkpoint_that_exports(in_tmp, capsys):
-    y, u, _ = log_of("conical_tank")
+    y, u, _ = log_of("conical_tank", 800)
     pd.DataFrame({"t": 2.0 * np.arange(len(y)), "level": y[:, 0], "pump": u[:, 0]}).to_csv(
         "log.csv"
     )

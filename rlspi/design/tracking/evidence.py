@@ -89,13 +89,23 @@ class Evidence:
                 if (plain.fit >= np.minimum(NEARLY_LINEAR, 100 - lost)).all():
                     yield plain
 
-    def misfit(self, task: TrackingTask, model: Model) -> Array:
-        """Each output's error one step ahead, over that of a plain ARX fit."""
+    def _arx(self, task: TrackingTask, model: Model) -> tuple[Array, Array]:
+        """The slopes of a plain ARX fit, and each output's error one step ahead over its own."""
         parts = [np.split(trial, [task.n_outputs], 1) for trial in self.trials]
-        data = Segments.from_trials(*zip(*parts, strict=True))
+        data, system = Segments.from_trials(*zip(*parts, strict=True)), model.identified.system
         data = data.thinned(SEARCH_ROWS).scaled(model.scaling)
-        plain = subspace.unexplained(data, int(np.clip(subspace.history(data), 1, LAGS)))
-        return np.sqrt(model.identified.system.noise / plain)
+        lags = int(np.clip(subspace.history(data) - system.delays.max(), 1, LAGS))
+        slopes, left = subspace.arx(data, system.delays, lags)
+        return slopes, np.sqrt(system.noise / left)
+
+    def misfit(self, task: TrackingTask, model: Model) -> Array:
+        return self._arx(task, model)[1]
+
+    def rival(self, task: TrackingTask, model: Model) -> Array | None:
+        """The ARX fit, if it is nearly as good. Where the data is silent, as on fast motion under
+        smooth actions, the model's own form decides its answer, and its ensemble agrees with it."""
+        slopes, misfit = self._arx(task, model)
+        return slopes if misfit.min() * MISFIT > 1 else None
 
     def check(self, task: TrackingTask, model: Model) -> None:
         """An ensemble cannot show the errors of a model that lacks part of the dynamics."""

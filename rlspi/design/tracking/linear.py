@@ -90,15 +90,22 @@ def steady_spread(frame: Frame, slope: Array, loads: Array, covariance: Array) -
     return None if found is None else unit * found.value
 
 
-def loop_margins(frame: Frame, law: TrackingLaw, point: Array, slope: Array) -> tuple[float, float]:
-    """The gain and delay margins of observer, gain and plant at a rest point; 0 if unstable."""
+def loop_margins(
+    frame: Frame, law: TrackingLaw, point: Array, slope: Array, rival: Array | None = None
+) -> tuple[float, float]:
+    """The gain and delay margins of observer, gain and plant at a rest point; 0 if unstable.
+
+    The plant has the slopes `rival`, of any order, if they are given.
+    """
+    true = slope if rival is None else rival
+    order = len(true)
     (n, p, k, m), delays = frame.sizes, frame.system.delays[: frame.task.n_actions]
     if (spread := steady_spread(frame, slope, law.loads, law.wander)) is None:
         return 0.0, 0.0
     kalman = np.linalg.solve(spread[:p, :p] + np.diag(frame.noise), spread[:p]).T
     # Each quantity is its rows in (estimate, past actions, plant, plant's queue, applied action).
     kept, b = np.maximum(delays, 1), slope[:, n : n + m]
-    ends = np.cumsum([n + p, kept.sum(), n, delays.sum()])
+    ends = np.cumsum([n + p, kept.sum(), order, delays.sum()])
     estimate, past, plant, queue, applied = np.split(np.eye(ends[-1] + m), ends)
     estimate = estimate + kalman @ (plant[:p] - estimate[:p])
     lines = [np.vstack([own[:1], own])[: 1 + d] for own, d in _each(past, kept, delays)]
@@ -117,7 +124,7 @@ def loop_margins(frame: Frame, law: TrackingLaw, point: Array, slope: Array) -> 
         [
             after(lines),
             *(line[:size] for line, size in zip(lines, kept, strict=True)),
-            plant + slope[:, :n] @ plant + b @ np.array([own[-1] for own in queues]),
+            plant + true[:, : order + m] @ np.vstack([plant, *(own[-1] for own in queues)]),
             *(own[:-1] for own in queues),
         ]
     )

@@ -66,6 +66,8 @@ class Response(Trial):
 class TrackingProblem:
     """`region` is the box of set points that is claimed, and `rows` the data in the user's units.
 
+    `rival` has the slopes of a linear model of another form, if one fits the data as well.
+
     Attributes:
         points: Rest points (x, inputs) across the region, the most central first.
         slopes: The model's Jacobian at each.
@@ -74,9 +76,16 @@ class TrackingProblem:
 
     required = 1.0
 
-    def __init__(self, task: TrackingTask, model: Model, region: Array, rows: Array) -> None:
+    def __init__(
+        self,
+        task: TrackingTask,
+        model: Model,
+        region: Array,
+        rows: Array,
+        rival: Array | None = None,
+    ) -> None:
         self.task, self.model, self.names = task, model.identified, model.names
-        scaling, self.region, self.stretch = model.scaling, region, 0
+        scaling, self.region, self.stretch, self.rival = model.scaling, region, 0, rival
         self.frame = self.plant = Frame(task, self.model.system, scaling.centre, scaling.half_width)
         _, p, k, m = self.frame.sizes
         inputs = np.quantile(scaling.to_scaled(rows)[:, p:], [RARE, 1 - RARE], axis=0)
@@ -215,6 +224,11 @@ class TrackingProblem:
             self.stretch *= PATIENCE
             tried = self.trial(law)
         return tried.held >= self.required
+
+    def rival_margins(self, law: TrackingLaw) -> tuple[float, float]:
+        if self.rival is None:
+            return np.inf, np.inf
+        return loop_margins(self.frame, law, self.points[0], self.slopes[0], self.rival)
 
     def margins(
         self, law: TrackingLaw, wanted: tuple[float, float] = (0, 0)

@@ -22,14 +22,16 @@ from rlspi.tracking_task import TrackingTask
 MARGINS = 2.0, 1.0
 # A given weight must keep these: no model from data is good enough for less.
 LEAST_MARGINS = 1.2, 0.2
+# A model of another form that fits as well is itself rough, and need show no more than these.
+RIVAL_MARGINS = 1.6, 0.5
 # The weights to choose from, boldest first. Below the first, a controller chases its noise.
 MOVE_WEIGHTS = 0.01 * 10 ** (np.arange(11) / 2)
 # A given weight that does not pass is raised by these factors.
 DETUNING = 1, 3, 10
 # How far a load may drift in a step, as shares of the usual load.
 DRIFTS = 10 ** np.arange(-2.5, 0.6, 0.5)
-# For its margins, an observer may cost this many times the best one. Up to
-# this many are verified for each law.
+# For its margins, an observer may cost this many times the best one. Up to this many are verified
+# for each law.
 COSTLIEST, MOST_OBSERVERS = 1.25, 3
 # A test holds each set point for this many runs of the training, and at least this many steps.
 RUNS, SHORTEST_STRETCH = 3, 80
@@ -68,7 +70,7 @@ def best_design(
         for model in evidence.models(task, names):
             try:
                 evidence.check(task, model)
-                designs.append((model, design(task, model, evidence.rows, seed)))
+                designs.append((model, design(task, model, evidence, seed)))
             except DesignError as error:
                 refusals.append((model, error))
             if designs and not designs[-1][1].is_compromise:
@@ -78,13 +80,13 @@ def best_design(
     return designs[0] if designs else refusals[0]
 
 
-def design(task: TrackingTask, model: Model, rows: Array, seed: int) -> Design:
-    """The first law that passes. `rows` are the data's (outputs, inputs), in the user's units."""
-    errors, boldest = [], np.inf
+def design(task: TrackingTask, model: Model, evidence: Evidence, seed: int) -> Design:
+    """The first law that passes."""
+    errors, boldest, rows, rival = [], np.inf, evidence.rows, evidence.rival(task, model)
     for tail in TAILS:
         covered = model.scaling.to_scaled(np.quantile(rows, [tail, 1 - tail], axis=0))
         try:
-            problem = TrackingProblem(task, model, _region(task, model, covered), rows)
+            problem = TrackingProblem(task, model, _region(task, model, covered), rows, rival)
             for law in _laws(problem, seed):
                 boldest = min(boldest, law.move_weight)
                 try:
@@ -119,25 +121,33 @@ def _region(task: TrackingTask, model: Model, covered: Array) -> Array:
 
 def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
     """Candidates that keep the margins, the most desirable first, and at last a `DesignError`."""
-    given, best = problem.task.move_weight, (0.0, 0.0)
+    given, best, is_disputed = problem.task.move_weight, (0.0, 0.0), False
     wanted = MARGINS if given is None else LEAST_MARGINS
     for weight in MOVE_WEIGHTS if given is None else given * np.array(DETUNING):
         scheduler = Scheduler(problem, float(weight), seed)
         problem.stretch = stretch = max(RUNS * scheduler.length, SHORTEST_STRETCH)
-        if (
-            given is None
-            and weight < MOVE_WEIGHTS[-1]
-            and not _is_promising(problem, scheduler.law)
-        ):
+        is_free = given is None and weight < MOVE_WEIGHTS[-1]
+        if is_free and not _is_promising(problem, scheduler.law):
             continue
         for patience, law in _attempts(scheduler):
             problem.stretch, offered = patience * stretch, 0
             for each in _observed(problem, law):
                 best = max(best, found := problem.margins(each, wanted))
-                if found[0] >= wanted[0] and found[1] >= wanted[1]:
-                    yield each
-                    if (offered := offered + 1) == MOST_OBSERVERS:
-                        break
+                if not _keeps(found, wanted):
+                    continue
+                if not _keeps(problem.rival_margins(each), min(wanted, RIVAL_MARGINS)):
+                    is_disputed = True
+                    continue
+                yield each
+                if (offered := offered + 1) == MOST_OBSERVERS:
+                    break
+    if is_disputed:
+        raise DesignError(
+            "uncertain",
+            "The data does not show how the plant answers fast moves: the controllers that suit "
+            "the identified model fail on another that fits as well. Record with sharp steps or "
+            "dither on the actions" + (", or raise move_weight." if given else "."),
+        )
     raise DesignError(
         "margins",
         f"No controller found keeps a gain margin of {wanted[0]:g} and a delay margin of "
@@ -146,6 +156,10 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
         "set_point_bounds, sample faster"
         + (", or give a move_weight, which needs less." if given is None else " or record more."),
     )
+
+
+def _keeps(margins: tuple[float, float], wanted: tuple[float, float]) -> bool:
+    return margins[0] >= wanted[0] and margins[1] >= wanted[1]
 
 
 def _attempts(scheduler: Scheduler) -> Iterator[tuple[int, TrackingLaw]]:
@@ -163,8 +177,11 @@ def _attempts(scheduler: Scheduler) -> Iterator[tuple[int, TrackingLaw]]:
 def _is_promising(problem: TrackingProblem, law: TrackingLaw) -> bool:
     """Whether the linear law keeps the margins at the middle, so that training it may pay."""
     middle = problem.points[0], problem.slopes[0]
-    found = (linear.loop_margins(problem.frame, each, *middle) for each in _observed(problem, law))
-    return any(gain >= MARGINS[0] and delay >= MARGINS[1] for gain, delay in found)
+    return any(
+        _keeps(linear.loop_margins(problem.frame, each, *middle), MARGINS)
+        and _keeps(problem.rival_margins(each), RIVAL_MARGINS)
+        for each in _observed(problem, law)
+    )
 
 
 def _observed(problem: TrackingProblem, law: TrackingLaw) -> list[TrackingLaw]:
