@@ -21,8 +21,8 @@ N_LANES = LANES
 cdef class ActorCritic:
     """`jacobian` is that of the rollout's dynamics. V is `level + unit * critic`.
 
-    A run has `stretches` of `stretch` steps, between which `trace` is lambda. Slopes are cut to the
-    length `steepest`. An action that is wanted beyond its bounds is pulled back by `restraint`
+    A run has `stretches` of `stretch` steps. Slopes are cut to the length `steepest`.
+    An action that is wanted beyond its bounds is pulled back by `restraint`
     times the excess, or it would have no gradient ever again.
     """
 
@@ -31,7 +31,7 @@ cdef class ActorCritic:
     cdef Polynomials jacobian
     cdef Network actor, critic
     cdef Py_ssize_t n, m, stretch, steps, stride, at_tally, at_record
-    cdef double level, unit, trace, steepest, restraint
+    cdef double level, unit, steepest, restraint
     cdef double *path
     cdef double *record
     cdef double *later
@@ -45,11 +45,11 @@ cdef class ActorCritic:
 
     def __init__(
         self, Rollout rollout not None, Polynomials jacobian not None, Network actor not None,
-        Network critic not None, *, stretch, stretches, level, unit, trace, steepest, restraint,
+        Network critic not None, *, stretch, stretches, level, unit, steepest, restraint,
     ):
         self.arena, self.rollout, self.jacobian = Arena(), rollout, jacobian
         self.actor, self.critic, self.n, self.m = actor, critic, rollout.states, rollout.actions
-        self.stretch, self.steps, self.trace = stretch, stretch * stretches, trace
+        self.stretch, self.steps = stretch, stretch * stretches
         self.level, self.unit, self.steepest, self.restraint = level, unit, steepest, restraint
         # Each step keeps (x, u), the tally of the step that led there, and the actor's record.
         self.at_tally = (self.n + self.m) * LANES
@@ -65,12 +65,13 @@ cdef class ActorCritic:
         self.ones = self.arena.floats([1] * LANES)
 
     def __call__(
-        self, double[:, ::1] states, double[::1] going, double[::1] of_actor, double[::1] of_critic
+        self, double[:, ::1] states, double[::1] going, double trace, double[::1] of_actor,
+        double[::1] of_critic,
     ):
         """Move a column of `states` for each lane on, and say in `going` which did not exit.
 
         Add the gradients of the cost to go and of half the critic's squared error, summed over the
-        steps and the lanes.
+        steps and the lanes. `trace` is lambda, from one stretch to the next.
         """
         cdef Py_ssize_t t
         cdef double *end = self.path + self.steps * self.stride
@@ -81,11 +82,11 @@ cdef class ActorCritic:
                 self.advance(self.path + t * self.stride)
             copy(&states[0, 0], end, self.n * LANES)
             copy(&going[0], end + self.at_tally + WEIGHT * LANES, LANES)
-            self.consult(end, True, &of_critic[0])
+            self.consult(end, 0, 0, &of_critic[0])
             for t in range(self.steps - 1, -1, -1):
                 self.retrace(self.path + t * self.stride, &of_actor[0])
                 if t % self.stretch == 0:
-                    self.consult(self.path + t * self.stride, False, &of_critic[0])
+                    self.consult(self.path + t * self.stride, trace, 1, &of_critic[0])
 
     cdef void advance(self, double *z) noexcept nogil:
         cdef Py_ssize_t n = self.n, j, k
@@ -105,16 +106,18 @@ cdef class ActorCritic:
         for k in range(WEIGHT * LANES, (WEIGHT + 1) * LANES):
             tally[k] = 1 if tally[k] != 0 else 0
 
-    cdef void consult(self, const double *z, bint is_end, double *gradient) noexcept nogil:
-        """Fit the critic to the cost to go from z, and blend it in."""
+    cdef void consult(
+        self, const double *z, double trace, bint is_known, double *gradient
+    ) noexcept nogil:
+        """Fit the critic to the cost to go from z, if that is known, and blend it in."""
         cdef const double *going = z + self.at_tally + WEIGHT * LANES
         cdef const double *out = self.critic.forward(z, self.record)
-        cdef double trace = 0 if is_end else self.trace, value, kept
+        cdef double value, kept
         cdef double error[LANES]
         cdef Py_ssize_t i, k
         for k in range(LANES):
             value = self.level + self.unit * out[k]
-            error[k] = 0 if is_end else going[k] * (value - self.to_go[k]) / self.unit
+            error[k] = is_known * going[k] * (value - self.to_go[k]) / self.unit
             self.to_go[k] = value + trace * (self.to_go[k] - value)
         cdef const double *slope = self.critic.backward(
             self.record, self.ones, error, gradient, self.scratch

@@ -6,6 +6,7 @@ monomials have the same product, so only one pair for each product is summed.
 """
 
 from libc.math cimport fabs, pow
+from libc.stdint cimport int64_t
 
 from rlspi._ext.arrays cimport copy, new_vector
 from rlspi._ext.learner cimport EXPLORED, GREEDY, Learner, is_exploring, uniform
@@ -66,6 +67,10 @@ cdef class MomentLearner(Learner):
     cdef double *visited
     cdef double *ended
     cdef double *alive
+    # For this many more steps a challenger is on trial: the noise is this share of its usual size,
+    # and trials have this length, unless that is 0.
+    cdef public int64_t on_trial, trial_length
+    cdef public double trial_noise
 
     def configure(
         self, Polynomials phi, start, index, middle, double forgetting, Supervisor supervisor
@@ -113,7 +118,7 @@ cdef class MomentLearner(Learner):
 
     cdef void explore(self, double *u) noexcept nogil:
         """Uniform noise, mostly fresh at each step but now and then held, to move slow plants."""
-        cdef double noise
+        cdef double noise, gain = 1
         cdef int j
         # Bounds far wider than the plant can take would otherwise blow up every step.
         if self.adaptive:
@@ -124,9 +129,17 @@ cdef class MomentLearner(Learner):
             self.tally.hold = 1 / (uniform(self.noise) + 1.0 / LONGEST_HOLD) - 0.98
             for j in range(self.actions):
                 self.held[j] = 2 * uniform(self.noise) - 1
+        if self.adaptive:
+            gain = self.tally.gain * (self.trial_noise if self.on_trial > 0 else 1)
+        self.on_trial -= self.on_trial > 0
         for j in range(self.actions):
             noise = HELD * self.held[j] + (1 - HELD) * (2 * uniform(self.noise) - 1)
-            u[j] += self.exploration[j] * (self.tally.gain if self.adaptive else 1) * noise
+            u[j] += self.exploration[j] * gain * noise
+
+    cdef bint ends_trial(self, int64_t age, bint is_time, bint is_over) noexcept nogil:
+        if self.on_trial > 0 and self.trial_length > 0:
+            is_time = age >= self.trial_length
+        return is_time or is_over
 
     cdef bint admit(self, double *sample, int choice) noexcept nogil:
         cdef int n = self.states, i

@@ -6,6 +6,9 @@ from rlspi._ext.supervisor import Supervisor
 from rlspi._validation import Array, Indices
 
 class MomentLearner(Learner):
+    on_trial: int
+    trial_length: int
+    trial_noise: float
     def configure(
         self,
         phi: Polynomials,

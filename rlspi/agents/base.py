@@ -119,6 +119,7 @@ class Agent:
         if check_finite(given, "exploration").min() < 0:
             raise ValueError(f"exploration must not be negative, got {size!r}")
         self._core.buffers()["exploration"][:], self._core.adaptive = given, size is None
+        self._on_exploration()
 
     @property
     def fallback_active(self) -> bool:
@@ -282,6 +283,9 @@ class Agent:
     def _usual_exploration(self) -> float:
         """The size of the noise that nobody chose, as a share of the actions' half-widths."""
         return EXPLORATION
+
+    def _on_exploration(self) -> None:
+        """Its size has been set."""
 
     def _know_reward(self, function: Callable[[Array, Array], Any]) -> None:
         """The reward is this function of the arrays of states and actions."""

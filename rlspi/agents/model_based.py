@@ -16,8 +16,9 @@ from rlspi._validation import LARGEST, Array, as_count, as_floats, as_rows, chec
 from rlspi.agents.base import Agent, reach, seeds
 from rlspi.agents.takeover import Takeover, new_supervisor
 from rlspi.data.sums import Statistics, choose_degree, layout
+from rlspi.design.episodes import OWN
 from rlspi.design.evidence import Evidence
-from rlspi.design.outcome import Candidate, DesignError
+from rlspi.design.outcome import Candidate, DesignError, Standing
 from rlspi.design.propose import action_values, propose
 from rlspi.errors import LearningError
 from rlspi.model import Model
@@ -145,7 +146,7 @@ class RLSPI(Agent):
                 evidence = self._evidence(statistics)
                 outcome = propose(
                     evidence,
-                    takeover.learned.law if takeover.learned else None,
+                    self._standing(statistics),
                     self._initial.law if self._has_initial else None,
                     takeover.incident(statistics.samples, self._memory),
                 )
@@ -156,6 +157,7 @@ class RLSPI(Agent):
             with takeover.lock:
                 if self._verdicts and self.verdict is not last:
                     return self.verdict  # revoked meanwhile, which the design knows nothing of
+                takeover.withdraw()
                 if isinstance(outcome, Candidate):
                     policy, self._model = Policy(self._task, outcome.law, passed=True), model
                     takeover.adopt(policy, outcome.claim, outcome.open_loop_is_safe)
@@ -163,8 +165,31 @@ class RLSPI(Agent):
                     sequel = takeover.revoke(is_offset=outcome.cause == "equilibrium")
                     reason = f"{verdict.reason} The learned policy is revoked. {sequel}"
                     verdict = replace(verdict, reason=reason)
+                if outcome.challenger is not None:
+                    sets_trials = self._settings["trial_length"] is None
+                    takeover.challenge(outcome.challenger, self._explores, sets_trials)
                 self._record(verdict)
             return verdict
+
+    @property
+    def _explores(self) -> bool:
+        return bool(self.exploration.any())
+
+    def _standing(self, statistics: Statistics) -> Standing:
+        takeover, m = self._takeover, self._task.n_actions
+        is_gentle = (self.exploration <= OWN * self._task.scaling.half_width[-m:]).all()
+        drives = statistics.explored > 0 and self._settings["improve_every"] is not None
+        return Standing(
+            takeover.learned.law if takeover.learned else None,
+            takeover.policy.passed,
+            takeover.challenger.law if takeover.challenger else None,
+            drives and self._explores and bool(self._core.adaptive or is_gentle),
+        )
+
+    def _on_exploration(self) -> None:
+        if not self._explores:
+            with self._takeover.lock:
+                self._takeover.withdraw()
 
     def _record(self, verdict: Verdict) -> None:
         self._verdicts.append(verdict)

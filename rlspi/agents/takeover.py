@@ -3,6 +3,10 @@
 The kernel's supervisor revokes a policy within the step, and its standby acts from then on: the
 user's controller; else the last good policy; else no control, if that is known to be safe. With
 none of those the revoked policy goes on acting, as nothing better is known, but has not passed.
+
+While the agent explores, a challenger may act in the policy's place. If there is a passed policy or
+the user's controller to protect, it must have done its task on the model, and it is withdrawn by
+whatever would revoke a policy.
 """
 
 from __future__ import annotations
@@ -13,9 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from rlspi._ext.learner import Learner
+from rlspi._ext.moments import MomentLearner
 from rlspi._ext.supervisor import Supervisor
-from rlspi.design.outcome import Claim, show
+from rlspi.design.outcome import Challenger, Claim, show
 from rlspi.design.verify import Incident
 from rlspi.policy import Policy
 from rlspi.task import Task
@@ -39,6 +43,8 @@ TOLERANCES = {
 LEAST_WINDOW, OFFSET, SPREAD, JITTERS = 128, 0.05, 0.2, 3.0
 # Failures are no chance if the logarithm of the likelihood ratio passes this: odds of 100 to 1.
 PROVEN = 4.6
+# A challenger has this many episodes with this share of the usual noise, which `episodes.OWN` allows.
+TRIAL_EPISODES, TRIAL_NOISE = 4, 0.25
 CAUSES = {
     "tripped": "tripped",
     "runaway": "runaway",
@@ -59,13 +65,17 @@ class Takeover:
     Attributes:
         policy: The one in charge.
         learned: The latest learned one, even if it was revoked.
+        challenger: The latest one, even if it was withdrawn.
     """
 
-    def __init__(self, core: Learner, initial: Policy, has_initial: bool) -> None:
+    def __init__(self, core: MomentLearner, initial: Policy, has_initial: bool) -> None:
         self._core, self._initial, self._has_initial = core, initial, has_initial
         self._supervisor: Supervisor = core.supervisor
         self.policy = self._standby = initial
         self.learned: Policy | None = None
+        self.challenger: Policy | None = None
+        self._is_challenged = self._was_watching = False
+        core.trial_noise = TRIAL_NOISE
         self._revoked: Policy | None = None
         self._incident: dict[str, Any] | None = None
         self._open_loop_is_safe = False
@@ -74,7 +84,50 @@ class Takeover:
 
     def _install(self, then: Any = None) -> None:
         fallback = self._initial.kernel if self._has_initial else None
-        self._core.set_laws(self.policy.kernel, self._standby.kernel, fallback, then)
+        laws = self.policy, self._standby
+        if self.challenger is not None and self._is_challenged:
+            laws = self.challenger, self.policy
+        self._core.set_laws(laws[0].kernel, laws[1].kernel, fallback, then)
+
+    def _watch(self, claim: Claim) -> None:
+        self._supervisor.watch(
+            *(claim.region, claim.target, claim.endings_fail),
+            claim.settling and max(claim.settling, LEAST_WINDOW),
+            *(OFFSET + claim.jitter, SPREAD + JITTERS * claim.jitter),
+        )
+
+    def challenge(self, challenger: Challenger, may_act: bool, sets_trials: bool) -> None:
+        """`sets_trials` says whether the length of a trial is the agent's to choose."""
+        self.withdraw()
+        self.challenger, claim = Policy(self.policy.task, challenger.law), challenger.claim
+        is_guarded = self._has_initial or self.policy.passed
+        if not may_act or (is_guarded and claim is None):
+            return
+        self._is_challenged, self._was_watching = True, bool(self._supervisor.report()["watching"])
+
+        def watch() -> None:
+            if claim is not None and is_guarded and not self._was_watching:
+                self._watch(claim)
+            self._supervisor.restart()
+            self._supervisor.set_role(is_guarded, False)
+            self._core.on_trial = TRIAL_EPISODES * challenger.trial_length
+            self._core.trial_length = sets_trials * challenger.trial_length
+            if self._core.trial_length:
+                self._core.age = -1  # only a whole episode counts
+
+        self._install(watch)
+
+    def withdraw(self) -> None:
+        """The policy acts again, in place of any challenger."""
+
+        def watch() -> None:
+            self._supervisor.restart()
+            self._supervisor.set_role(self._was_watching, self._falls_to_open_loop)
+            self._core.on_trial = 0
+
+        if self._is_challenged:
+            self._is_challenged = False
+            self._install(watch)
 
     def adopt(self, policy: Policy, claim: Claim, open_loop_is_safe: bool) -> None:
         is_clean = not self._supervisor.report()["baseline_failures"]
@@ -82,13 +135,10 @@ class Takeover:
         has_last_good = self.policy.passed and not self._has_initial
         self._standby = _unpassed(self.policy) if has_last_good else self._last_resort(policy)
         self.policy = self.learned = policy
+        self.challenger = None
 
         def watch() -> None:
-            self._supervisor.watch(
-                *(claim.region, claim.target, claim.endings_fail),
-                claim.settling and max(claim.settling, LEAST_WINDOW),
-                *(OFFSET + claim.jitter, SPREAD + JITTERS * claim.jitter),
-            )
+            self._watch(claim)
             self._supervisor.set_role(True, self._falls_to_open_loop)
 
         self._install(watch)
@@ -122,6 +172,9 @@ class Takeover:
     def heed_supervisor(self, samples: int) -> tuple[str, str] | None:
         """If the supervisor has revoked the policy, follow it. Give the cause and the reason."""
         if not (finding := self._supervisor.finding):
+            return None
+        if self._is_challenged:
+            self.withdraw()
             return None
         record, self._revoked = self._supervisor.report(), _unpassed(self.policy)
         account = self._account(finding, record)
@@ -182,12 +235,16 @@ class Takeover:
             self._incident, self._revoked = other._incident, other._revoked
 
     def state(self) -> tuple[dict[str, Any], dict[str, Policy]]:
-        roles = {"learned": self.learned, "revoked": self._revoked}
+        roles = {"learned": self.learned, "revoked": self._revoked, "challenger": self.challenger}
         roles |= {"acting": self.policy, "standby": self._standby}
         header = {
             "incident": self._incident,
             "open_loop_is_safe": self._open_loop_is_safe,
             "goes_on": self._standby.law is self.policy.law,
+            "challenge": [
+                *(self._is_challenged, self._was_watching),
+                *(self._core.on_trial, self._core.trial_length),
+            ],
         }
         return header, {
             role: policy for role, policy in roles.items() if policy and policy is not self._initial
@@ -199,6 +256,9 @@ class Takeover:
             header["incident"],
             bool(header["open_loop_is_safe"]),
         )
+        self.challenger, (acts, watching, *trial) = policies.get("challenger"), header["challenge"]
+        self._is_challenged, self._was_watching = bool(acts), bool(watching)
+        self._core.on_trial, self._core.trial_length = trial
         self.policy = policies.get("acting", self._initial)
         self._standby = policies.get("standby", self._initial)
         if self.policy is not self._initial and (

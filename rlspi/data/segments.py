@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlspi._validation import Array, Indices
 from rlspi.task import Scaling
@@ -44,8 +45,7 @@ class Segments:
         """From rows (x, u, x', reward, step). `middle` is that of the bounds of (x, u)."""
         size = len(middle)
         z, after, steps = rows[:, :size], rows[:, size : size + states], rows[:, -1].astype(np.intp)
-        last = np.ones(len(rows), bool)
-        last[:-1] = (z[1:, :states] != after[:-1]).any(1) | (np.diff(steps) != 1)
+        last = breaks(rows, states)
         # The last step of a segment gives two rows: its own, and the state that it led to.
         source = np.repeat(np.arange(len(rows)), 1 + last)
         ends = np.flatnonzero(last) + np.arange(1, last.sum() + 1)
@@ -104,6 +104,13 @@ class Segments:
         return Segments(
             self.outputs[kept], self.inputs[kept], positions, self.weights[kept], self.steps[kept]
         )
+
+
+def breaks(rows: Array, states: int) -> NDArray[np.bool_]:
+    """Which of the rows (x, u, x', reward, step) are the last of a segment."""
+    last, after = np.ones(len(rows), bool), rows[:, -2 - states : -2]
+    last[:-1] = (rows[1:, :states] != after[:-1]).any(1) | (np.diff(rows[:, -1]) != 1)
+    return last
 
 
 def weights_within_bounds(offsets: Array) -> Array:

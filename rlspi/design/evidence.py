@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
 from rlspi.data.sums import Layout, Statistics
+from rlspi.design.manifold import Manifold
 from rlspi.design.outcome import DesignError
 from rlspi.model import excitation
 from rlspi.model.identified import Identified
@@ -75,14 +75,19 @@ class Evidence:
         self.latest = self._models[smooth]
         return self.latest
 
-    def model_within(self, free: NDArray[np.bool_]) -> Identified:
-        """The best smooth model of the steps that keep the `free` states inside their bounds.
+    @cached_property
+    def manifold(self) -> Manifold:
+        return Manifold(self.statistics.visited)
+
+    @cached_property
+    def global_model(self) -> Identified:
+        """The best smooth model of the steps that stay inside the bounds.
 
         A plant that is driven all over its bounds meets its end stops, which no polynomial fits.
         """
         n, size, rows = self.task.n_states, len(self._middle), self.statistics.rows
         ends = np.array([rows[:, :n], rows[:, size : size + n]]) - self._middle[:n]
-        inside = (np.abs(ends[..., free]) < 1 - AT_BOUND).all((0, 2))
+        inside = (np.abs(ends[..., self.manifold.free]) < 1 - AT_BOUND).all((0, 2))
         if self._regression.unexplained < EXACT or inside.all() or inside.mean() < LEAST_INSIDE:
             return self.model(smooth=True)
         rows = rows[inside]

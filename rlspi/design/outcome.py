@@ -14,6 +14,7 @@ class DesignError(Exception):
     def __init__(self, cause: str, reason: str, held: float | None = None) -> None:
         super().__init__(reason)
         self.cause, self.reason, self.held = cause, reason, held
+        self.challenger: Challenger | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,37 @@ class Claim:
 
 
 @dataclass(frozen=True)
+class Challenger:
+    """A global law that has not passed, and that is to act while the agent explores.
+
+    Attributes:
+        claim: What it does on the model, or None if it fails there too.
+        trial_length: The steps of a real episode that would show whether it does the task.
+    """
+
+    law: ControlLaw
+    claim: Claim | None = None
+    trial_length: int = 0
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The agent's learned laws.
+
+    Attributes:
+        learned: The latest that passed, even if it was revoked.
+        is_in_charge: Whether that still stands.
+        challenger: The latest challenger.
+        can_try: Whether real episodes of a challenger, and another improvement, are to come.
+    """
+
+    learned: ControlLaw | None = None
+    is_in_charge: bool = False
+    challenger: ControlLaw | None = None
+    can_try: bool = False
+
+
+@dataclass(frozen=True)
 class Candidate:
     """A law that passed. `reason` goes on from "On the identified model, "."""
 
@@ -47,6 +79,7 @@ class Candidate:
     held: float
     claim: Claim
     open_loop_is_safe: bool = False
+    challenger: Challenger | None = None
 
 
 def show(values: Array) -> str:

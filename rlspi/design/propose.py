@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 from rlspi._validation import Array
-from rlspi.design import lookahead, regulator
+from rlspi.design import global_policy, regulator
 from rlspi.design.evidence import Evidence
-from rlspi.design.outcome import Candidate, DesignError
+from rlspi.design.outcome import Candidate, DesignError, Standing
 from rlspi.design.reaching import Reaching
 from rlspi.design.regulation import Regulation
 from rlspi.design.verify import Incident, verify
-from rlspi.policy.laws import LOOKAHEAD_STATES, ControlLaw, LookaheadLaw
+from rlspi.policy.laws import GLOBAL_STATES, ControlLaw, LookaheadLaw, NetworkLaw
 
 
 def propose(
     evidence: Evidence,
-    warm_start: ControlLaw | None,
+    standing: Standing,
     initial: ControlLaw | None,
     incident: Incident | None,
 ) -> Candidate:
-    """The best policy that passes. `warm_start` was learned before, and `initial` is the user's."""
-
-    def global_policy() -> Candidate:
-        problem = Reaching(evidence, evidence.model(smooth=True))
-        return lookahead.propose(
-            problem, warm_start, lambda law: verify(problem, law, initial, incident)
-        )
-
+    """The best policy that passes. `initial` is the user's."""
     if _must_be_global(evidence):
-        return global_policy()
+        return global_policy.propose(evidence, standing, initial, incident)
     if evidence.states_are_tied:
         raise DesignError(
             "tied",
@@ -37,22 +30,27 @@ def propose(
         )
     try:
         problem = Regulation(evidence)
-        return verify(problem, regulator.design(problem, warm_start), initial, incident)
+        return verify(problem, regulator.design(problem, standing.learned), initial, incident)
     except DesignError as first:
         # A discount that prefers drifting away does so for a global policy too.
         if not _may_be_global(evidence) or first.cause == "discount":
             raise
         try:
-            return global_policy()
+            return global_policy.propose(evidence, standing, initial, incident)
         except DesignError as second:
+            # A regulator may pass yet, and its data is not to be left to a law that fails.
+            if second.challenger is not None and second.challenger.claim is not None:
+                raise
+            second.challenger = None
             raise (second if second.cause == "reward" else first) from None
 
 
 def action_values(evidence: Evidence, law: ControlLaw, z: Array) -> Array:
     """Q of a law at the scaled rows (x, u)."""
     task = evidence.task
-    if (isinstance(law, LookaheadLaw) and task.discount < 1) or _must_be_global(evidence):
-        return Reaching(evidence, evidence.model(smooth=True)).action_values(law, z)
+    is_global = isinstance(law, NetworkLaw | LookaheadLaw) and task.discount < 1
+    if is_global or _must_be_global(evidence):
+        return Reaching(evidence, evidence.global_model).action_values(law, z)
     return Regulation(evidence, task.scaling.to_scaled(law.centre)).action_values(law, z)
 
 
@@ -67,5 +65,5 @@ def _must_be_global(evidence: Evidence) -> bool:
     if not _may_be_global(evidence):
         return False
     problem = Reaching(evidence, evidence.regression)
-    noisily_tied = problem.p <= LOOKAHEAD_STATES and not problem.manifold.free.all()
+    noisily_tied = problem.p <= GLOBAL_STATES and not evidence.manifold.free.all()
     return noisily_tied or problem.ignores_state() or bool(problem.goals.any())

@@ -9,25 +9,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlspi._ext.law import Law
+from rlspi._ext.poly import Polynomials
 from rlspi._ext.rollout import Rollout
 from rlspi._points import spread
-from rlspi._validation import Array
+from rlspi._validation import Array, Indices
+from rlspi.data.segments import breaks
 from rlspi.design.evidence import Evidence
-from rlspi.design.manifold import Manifold
 from rlspi.design.outcome import Candidate, Claim, DesignError, show
 from rlspi.design.problem import OUTWARD, ControlProblem, Runs, Trial
 from rlspi.model.identified import Identified
-from rlspi.policy.laws import ControlLaw, LookaheadLaw
+from rlspi.model.reward import Cost
+from rlspi.policy.laws import ControlLaw, LookaheadLaw, NetworkLaw
 
 # The model is believed this many half-widths beyond the bounds, and beyond the data. A hidden
 # state may go this far.
 PAST_BOX, PAST_DATA, FURTHEST_HIDDEN = 0.25, 0.15, 100.0
-STARTS = 64
-SMOOTH=True
+# A law is verified from this many visited states, and trained from up to this many.
+STARTS, TRAINING_STARTS = 64, 512
+# For each of the latter, it is also trained from this many starts of real episodes.
+FIRSTS = 0.3
 # A run lasts this many time constants of the discount, within these numbers of steps.
 TIME_CONSTANTS, HORIZONS = 2, (100, 1000)
 # An ending is a goal if it beats the best steady cost by this many standard deviations of the cost.
 GOAL = 0.1
+# A run keeps its goal if its mean cost over this share of a horizon is within this share of the way
+# from the lowest cost in the data to the usual one.
+DWELL, NEAR = 0.25, 0.2
+# A real episode has this many horizons to reach the goal and keep it.
+TRIAL_HORIZONS = 1.25
 # The cost ignores the state if other states change it by less than this.
 IGNORED = 1e-3
 # A law must win this share of what a baseline leaves to be won, by this many standard errors, and
@@ -51,13 +60,13 @@ class Reaching(ControlProblem):
     Attributes:
         visited: Some of the measured states of the data, to go with `actions`.
         costs: The cost of a step at each of those.
-        best: No run costs less.
+        best, worst: No run costs less, or more.
     """
 
     required = 0.9
 
-    def __init__(self, evidence: Evidence, model: Identified) -> None:
-        super().__init__(evidence, model, evidence.cost(smooth=SMOOTH))
+    def __init__(self, evidence: Evidence, model: Identified, cost: Cost | None = None) -> None:
+        super().__init__(evidence, model, cost or evidence.cost(smooth=True))
         n, p, statistics, forever = self.n, self.p, evidence.statistics, 1 / (1 - self.discount)
         self.limits = self.box.copy()
         self.limits[:, p:n] = OUTWARD * FURTHEST_HIDDEN
@@ -68,6 +77,7 @@ class Reaching(ControlProblem):
         self.actions = self.box[:, n:].mean(0) + spread(len(self.visited), self.m)
         self.costs = self.step_costs(self.visited)
         self.horizon = int(np.clip(TIME_CONSTANTS * forever, *HORIZONS))
+        self.dwell, self.trial_length = (int(k * self.horizon) for k in (DWELL, TRIAL_HORIZONS))
 
         self.exits, self.terminal_sides = np.zeros((2, n)), np.zeros((2, n), bool)
         staying = (self.costs.min() - GOAL * self.costs.std()) * forever
@@ -81,8 +91,8 @@ class Reaching(ControlProblem):
             # The boundary is somewhere between the living and the ended: assume the harder place.
             nearest = endings[:, i].min() if side else endings[:, i].max()
             self.limits[side, i] = nearest if self.goals[side, i] else statistics.alive[side, i]
-        worst = max(self.costs.max() * forever, *self.exits[self.terminal_sides], -np.inf)
-        self.exits[~self.terminal_sides] = worst
+        self.worst = max(self.costs.max() * forever, *self.exits[self.terminal_sides], -np.inf)
+        self.exits[~self.terminal_sides] = self.worst
         self.best = min(self.costs.min() * forever, self.exits.min())
 
     def step_costs(self, states: Array) -> Array:
@@ -90,11 +100,27 @@ class Reaching(ControlProblem):
         return self.cost.terms.kernel(self.cost.weights[None])(np.c_[states, self.actions])[:, 0]
 
     @cached_property
-    def manifold(self) -> Manifold:
-        return Manifold(self.visited)
+    def goal_cost(self) -> float:
+        """The most that a step at the goal costs. A fit may overshoot the best real reward."""
+        if self.ignores_state():
+            return np.inf
+        rows, size = self.evidence.statistics.rows, self.p + self.m
+        fitted = self.cost.terms.kernel(self.cost.weights[None])(rows[:, :size])
+        least = max(fitted.min(), (self.cost.origin - rows[:, -2].max()) / self.cost.scale)
+        # A good policy's own data would drag the plain mean down to the goal.
+        usual = self.costs[self._spread_out].mean()
+        return float(least + NEAR * abs(usual - least))
+
+    def keeps_goal(self, law: Law, states: Array) -> NDArray[np.bool_]:
+        runs, weight = self.run(law, states, self.dwell), 1 - self.discount**self.dwell
+        return (runs.sides < 0) & (runs.costs * (1 - self.discount) <= weight * self.goal_cost)
 
     def _new_rollout(self) -> Rollout:
-        return Rollout(self.dynamics, self.limits, self.exits, self.discount, self.manifold.ties)
+        return self.rollout_of(self.dynamics)
+
+    def rollout_of(self, dynamics: Polynomials) -> Rollout:
+        ties = self.evidence.manifold.ties
+        return Rollout(dynamics, self.limits, self.exits, self.discount, ties)
 
     def ignores_state(self) -> bool:
         """Whether the reward, short of an ending, depends on the action alone."""
@@ -105,7 +131,21 @@ class Reaching(ControlProblem):
         queue = np.zeros((len(outputs), self.n - self.model.system.order))
         return np.hstack([self.model.usual_state(outputs), queue])
 
-    def starts(self, seed: int) -> Array:
+    @cached_property
+    def _spread_out(self) -> Indices:
+        return _far_apart(self.visited, min(TRAINING_STARTS, len(self.visited) // 2))
+
+    @cached_property
+    def training_starts(self) -> Array:
+        """States from all over the data, and those in which episodes began."""
+        rows = self.evidence.statistics.rows
+        firsts = rows[np.roll(breaks(rows, self.p), 1), : self.p]
+        count = int(FIRSTS * len(self._spread_out))
+        firsts = firsts[np.linspace(0, len(firsts) - 1, count).astype(int)]
+        return self.initial_conditions(np.vstack([self.visited[self._spread_out], firsts]))
+
+    @cached_property
+    def _unseen(self) -> Array:
         """Visited states, from the half of them that is further from the limits.
 
         Exploration leaves the plant in states that nothing could save, so those are no fair test.
@@ -114,22 +154,9 @@ class Reaching(ControlProblem):
         """
         low, high = self.limits[:, : self.p]
         out = np.abs(2 * self.visited - low - high) / (high - low)
-        out = out[:, self.manifold.free].max(1, initial=0)
+        out = out[:, self.evidence.manifold.free].max(1, initial=0)
         inner = self.visited[out <= np.median(out)]
-        chosen = np.random.default_rng(seed).choice(inner, STARTS)
-        distances = np.full(len(inner), np.inf)
-        for k in range(1, STARTS):
-            distances = np.minimum(distances, np.square(inner - chosen[k - 1]).sum(1))
-            chosen[k] = inner[distances.argmax()]
-        return self.initial_conditions(chosen)
-
-    @cached_property
-    def spread_starts(self) -> Array:
-        return self.initial_conditions(_far_apart(self.visited, min(512, len(self.visited)//2)))
-
-    @cached_property
-    def _unseen(self) -> Array:
-        return self.starts(seed=2)
+        return self.initial_conditions(inner[::-1][_far_apart(inner[::-1], STARTS)])
 
     def baseline(self, law: ControlLaw) -> Trial:
         runs = self.run(self.kernel_of(law), self._unseen, self.horizon)
@@ -157,11 +184,13 @@ class Reaching(ControlProblem):
         steady = np.abs(np.sign(moves).sum(0)) == LEGS
         early, late = np.abs(moves.reshape(2, -1, *moves.shape[1:]).sum(1))
         drifts = (steady & (late > UNDIMINISHED * early) & (late > LEAST_DRIFT)).any(1)
-        return (sides < 0) & inside & ~drifts, path[-1]
+        return (sides < 0) & inside & ~drifts & self.keeps_goal(law, path[-1]), path[-1]
 
     @property
     def _deed(self) -> str:
-        return "reaches the goal" if self.goals.any() else "stays in range"
+        if self.goals.any():
+            return "reaches the goal"
+        return "stays in range" if self.ignores_state() else "reaches and keeps the best reward"
 
     def failure(self, trial: Trial) -> DesignError:
         sides = trial.runs.sides[~trial.succeeded & (trial.runs.sides >= 0)]
@@ -202,30 +231,29 @@ class Reaching(ControlProblem):
             f"the global policy {self._deed} from {trial.held:.0%} of {STARTS} visited states, and "
             f"returns {gain:.4g} over no control."
         )
-        if isinstance(law, LookaheadLaw):
+        if isinstance(law, NetworkLaw | LookaheadLaw):
             ends = runs.ends[:, :p]
             state = self.task.scaling.to_user(
                 ends[np.square(ends - np.median(ends, 0)).sum(1).argmin()]
             )
             law = replace(law, centre=np.concatenate([state, law.kernel_for(self.task)(state)]))
+        target, settling = self.task.scaling.to_scaled(law.centre[:p]), 0
         if not self.goals.any():
-            reason += self._long_run(law, runs.ends[trial.succeeded])
+            ends = runs.ends[trial.succeeded]
+            later = [self.run(self.kernel_of(law), ends, steps).ends for steps in GLANCES]
+            path = np.array([ends, *later])[..., :p]
+            moving = float((np.ptp(path, axis=0).max(1) >= SETTLED).mean())
+            if moving > 1 - self.required:
+                reason += f" {moving:.0%} of its runs keep moving there."
+            else:
+                reason += f" Its runs settle, typically at x = {show(law.centre[:p])}."
+            settling = self.horizon * bool(np.abs(path - target).max() < SETTLED)
         # Some runs from the region may fail, so no single failure disproves the claim.
         region = np.array([self._unseen[:, :p].min(0), self._unseen[:, :p].max(0)])
-        target = self.task.scaling.to_scaled(law.centre[:p])
-        claim = Claim(region, target, not self.goals.any())
+        jitter = SETTLED + float(np.sqrt(self.system.noise.max()))
+        claim = Claim(region, target, not self.goals.any(), settling, jitter)
         return Candidate(
             law, reason, scale * float((runs.costs - self._least(trial)).mean()), trial.held, claim
-        )
-
-    def _long_run(self, law: ControlLaw, ends: Array) -> str:
-        """Whether the runs come to rest: beating no control does not say that they do."""
-        later = [self.run(self.kernel_of(law), ends, steps).ends for steps in GLANCES]
-        resting = float((np.ptp([ends, *later], axis=0)[:, : self.p].max(1) < SETTLED).mean())
-        if resting >= self.required:
-            return f" Its runs settle, typically at x = {show(law.centre[: self.p])}."
-        return (
-            f" {1 - resting:.0%} of its runs keep moving; if they should settle, gather more data."
         )
 
     def action_values(self, law: ControlLaw, z: Array) -> Array:
@@ -234,10 +262,10 @@ class Reaching(ControlProblem):
         return values
 
 
-def _far_apart(points: Array, count: int) -> Array:
-    """From the first point on, each is as far as can be from those before it."""
+def _far_apart(points: Array, count: int) -> Indices:
+    """Which to take so that each, after the first, is as far as can be from those before it."""
     chosen, columns, distances = [0], np.ascontiguousarray(points.T), np.full(len(points), np.inf)
     while len(chosen) < count:
         np.minimum(distances, np.square(columns - points[chosen[-1], :, None]).sum(0), out=distances)
         chosen.append(int(distances.argmax()))
-    return points[chosen]
+    return np.array(chosen)

@@ -13,38 +13,59 @@ import numpy as np
 
 from rlspi._ext.actor_critic import N_LANES, ActorCritic
 from rlspi._ext.network import Network
-from rlspi._ext.rollout import Rollout
 from rlspi._validation import Array
 from rlspi.design.adam import Adam
 from rlspi.design.problem import OUTWARD
 from rlspi.design.reaching import PAST_DATA, Reaching
 from rlspi.model.terms import OPEN, Terms
-from rlspi.policy.laws import NetworkLaw
+from rlspi.policy.laws import ControlLaw, NetworkLaw
 
 UNITS = 24
 CRITIC_UNITS = 32
-STRETCH, STRETCHES, TRACE = 4, 8, 0.9
-RATE, CRITIC_RATE = 0.01, 0.01
-FIRST_SPREAD = 1.0
-STEEPEST, RESTRAINT = 3.0, 0.01
+STRETCH, STRETCHES, T0, T1 = 4, 8, 0.5, 1.0
+RATE, CRITIC_RATE = 0.007, 0.01
+FIRST_SPREAD = 2.0
+STEEPEST, RESTRAINT = 2.0, 0.003
 WALL = 1.0
-LIFE = 100
+LIFE = 80
 WARM_UP = 50
 UNIT = 0.3
+ITERATIONS = 300
+ALWAYS = False
+FRESH = 1
+
+
+def train(problem: Reaching, known: list[ControlLaw]) -> ControlLaw:
+    """The best law found: from the best of those `known`, and from new weights if that fails."""
+    trainer = Trainer(problem, problem.evidence.statistics.samples)
+    ranks: list[tuple[bool, float, int]] = []
+    laws: list[ControlLaw] = []
+
+    def best(*more: ControlLaw) -> tuple[ControlLaw, bool]:
+        for law in more:
+            trial = problem.trial(law)
+            ranks.append((trial.held < problem.required, trainer.cost(law), len(laws)))
+            laws.append(law)
+        fails, _, place = min(ranks)
+        return laws[place], fails
+
+    fails, n = True, ITERATIONS * problem.n
+    if warm := [law for law in known if isinstance(law, NetworkLaw)]:
+        law, fails = best(trainer.trained(best(*warm)[0], n))
+    for _ in range(FRESH if warm else FRESH + 1):
+        if fails or ALWAYS:
+            law, fails = best(Trainer(problem, trainer.rng).trained(trainer.fresh(), n))
+    return law
 
 
 class Trainer:
     def __init__(self, problem: Reaching, seed: int) -> None:
         self.problem, self.rng = problem, np.random.default_rng(seed)
         n, p, m = problem.n, problem.p, problem.m
-        self.starts = problem.spread_starts
+        self.starts = problem.training_starts
         self.actor, self.critic = Network(p, UNITS, m), Network(n, CRITIC_UNITS, 1)
         terms, weights = _with_walls(problem)
-        rollout = Rollout(
-            terms.kernel(weights),
-            *(problem.limits, problem.exits, problem.discount, problem.manifold.ties),
-        )
-        worst = problem.exits.max()
+        rollout, worst = problem.rollout_of(terms.kernel(weights)), problem.worst
         unit = UNIT * (worst - problem.best)
         self.kernel = ActorCritic(
             *(rollout, terms.jacobian(weights), self.actor, self.critic),
@@ -52,11 +73,14 @@ class Trainer:
             stretches=STRETCHES,
             level=(worst + problem.best) / 2,
             unit=unit,
-            trace=TRACE,
             steepest=STEEPEST * unit,
             restraint=RESTRAINT * unit * (1 - problem.discount),
         )
         self.values = self._optimiser(self._drawn(self.critic), self.critic)
+
+    def cost(self, law: ControlLaw) -> float:
+        problem = self.problem
+        return float(problem.run(problem.kernel_of(law), self.starts, problem.horizon).costs.mean())
 
     def _drawn(self, network: Network) -> list[Array]:
         """Random layers, whose first sees the starts at about unit size."""
@@ -95,7 +119,7 @@ class Trainer:
             self.actor.set_weights(policy.weights)
             self.critic.set_weights(values.weights)
             of_actor, of_critic = np.zeros(len(policy.weights)), np.zeros(len(values.weights))
-            self.kernel(states, going, of_actor, of_critic)
+            self.kernel(states, going, np.interp(step, (0, iterations), (T0, T1)), of_actor, of_critic)
             left = min(1, 2 * (1 - step / iterations))
             values.step(of_critic, CRITIC_RATE * left)
             if step >= 0:
@@ -113,7 +137,7 @@ class Trainer:
 def _with_walls(problem: Reaching) -> tuple[Terms, Array]:
     """The problem's terms and weights, with a cost that rises just short of each limit."""
     n, p, size = problem.n, problem.p, problem.n + problem.m
-    sides, states = np.nonzero(~problem.goals[:, :p] & problem.manifold.free)
+    sides, states = np.nonzero(~problem.goals[:, :p] & problem.evidence.manifold.free)
     feet = (problem.limits[:, :p] - PAST_DATA * OUTWARD)[sides, states]
     ramps = np.c_[states, np.sort([feet, OPEN * OUTWARD[sides, 0]], 0).T]
     walls = Terms(2 * np.eye(size + 2 * len(ramps), dtype=np.intp)[size::2], ramps)
@@ -121,6 +145,6 @@ def _with_walls(problem: Reaching) -> tuple[Terms, Array]:
     terms, (own, added) = Terms.union(size, (problem.terms, same), (walls, same))
     weights = np.zeros((n + 1, len(terms)))
     weights[:, own] = problem.weights
-    height = WALL * (problem.exits.max() - problem.best) * (1 - problem.discount)
+    height = WALL * (problem.worst - problem.best) * (1 - problem.discount)
     weights[n, added] += height / PAST_DATA**2
     return terms, weights

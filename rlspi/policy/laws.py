@@ -19,8 +19,10 @@ from rlspi._validation import Array, Indices, check_finite
 from rlspi.basis import PolynomialBasis
 from rlspi.task import Task
 
-# The limits of a look-ahead policy, whose grid of actions and whose V grow steeply with these.
-LOOKAHEAD_STATES, LOOKAHEAD_ACTIONS, LONGEST_HOLD = 6, 2, 8
+# The largest global task: beyond it, no polynomial model of a useful degree is affordable.
+GLOBAL_STATES, GLOBAL_ACTIONS = 6, 2
+# The most steps that a look-ahead law was ever given.
+LONGEST_HOLD = 8
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,8 @@ class NetworkLaw(ControlLaw):
 class LookaheadLaw(ControlLaw):
     """The action with the least predicted cost over `hold` steps, plus V of where it leads.
 
+    It is the global policy of release 0.1.0, which is still loaded and exported, but not designed.
+
     Scaled units are measured from `origin`; `centre` is only where the policy tends to end up.
     `exponents` and `weights` predict the change in state and the cost, within the box `limits` of
     (x, u), and `exits` is the cost of leaving by each low and high side. V is `floor + p |p|`, for
@@ -165,7 +169,7 @@ class LookaheadLaw(ControlLaw):
     def check(self, task: Task) -> None:
         super().check(task)
         n, size = task.n_states, task.n_states + task.n_actions
-        if n > LOOKAHEAD_STATES or task.n_actions > LOOKAHEAD_ACTIONS:
+        if n > GLOBAL_STATES or task.n_actions > GLOBAL_ACTIONS:
             raise ValueError("the task is too large for a greedy policy")
         self._check_shapes(
             origin=(size,),

@@ -1,0 +1,136 @@
+"""The designer of a global policy: which tasks can have one, and which law passes.
+
+A model that is wrong in a corner can still promise a swing-up. So where the agent drives the plant,
+a new law is first a challenger, and passes at a later improvement, if its real episodes succeeded.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rlspi import _monomials
+from rlspi._ext.poly import Polynomials
+from rlspi.design.curiosity import Curiosity
+from rlspi.design.episodes import LEAST_SUCCESSES, OWN, Record, record_of
+from rlspi.design.evidence import Evidence
+from rlspi.design.outcome import Candidate, Challenger, DesignError, Standing
+from rlspi.design.reaching import IGNORED, Reaching
+from rlspi.design.training import train
+from rlspi.design.verify import Incident, verify
+from rlspi.policy.laws import GLOBAL_ACTIONS, GLOBAL_STATES, ControlLaw
+
+# The sign of the reward is wrong if the cost bends down by this share of its spread, and up by
+# less than this share of that.
+DOWNWARD, UPWARD = 0.2, 0.05
+
+
+def propose(
+    evidence: Evidence, standing: Standing, initial: ControlLaw | None, incident: Incident | None
+) -> Candidate:
+    _check_size(evidence)
+    problem = Reaching(evidence, evidence.global_model)
+    _check_task(problem)
+    known = [law for law in (standing.challenger, standing.learned) if law is not None]
+    records = {id(law): record_of(problem, law) for law in known}
+    refuted = next((law for law in known if records[id(law)].refutes), None)
+    if refuted is not None and incident is None and not standing.can_try:
+        account = f"The last policy did its task in only {records[id(refuted)]}."
+        incident = Incident(refuted, "mismatch", account, None, True)
+
+    def verified(law: ControlLaw) -> Candidate | DesignError:
+        try:
+            candidate = verify(problem, law, initial, incident)
+        except DesignError as error:
+            return error
+        record = records.get(id(law), Record(0, 0))
+        sequel = f"It did its task in {record}." if any(record) else "No real episode has tried it."
+        return replace(candidate, reason=f"{candidate.reason} {sequel}")
+
+    def may_pass(law: ControlLaw) -> bool:
+        record, stands = records[id(law)], standing.is_in_charge and law is standing.learned
+        return record.proves or (stands and not record.refutes)
+
+    newest = train(problem, known)
+    outcome, tried = verified(newest), map(verified, filter(may_pass, known))
+    if isinstance(outcome, Candidate) and not standing.can_try and not (newest is refuted):
+        return outcome
+    challenger = Challenger(newest)
+    if isinstance(outcome, Candidate):
+        challenger = Challenger(outcome.law, outcome.claim, problem.trial_length)
+    if passed := [each for each in tried if isinstance(each, Candidate)]:
+        return replace(min(passed, key=lambda each: each.cost), challenger=challenger)
+    if isinstance(outcome, Candidate):
+        outcome = _unproven(problem, outcome, None if refuted is None else records[id(refuted)])
+    outcome.challenger = challenger
+    raise outcome
+
+
+def _unproven(problem: Reaching, candidate: Candidate, refutation: Record | None) -> DesignError:
+    reason = (
+        f"The best global policy does its task on the model, and passes once it has done so in "
+        f"{LEAST_SUCCESSES} real episodes. Go on learning: it acts while the agent explores, and "
+        f"needs episodes of up to {problem.trial_length} steps, with exploration under "
+        f"{OWN / 2:.0%} of the actions' range."
+    )
+    if refutation is None:
+        return DesignError("unproven", reason, candidate.held)
+    reason = f"The last policy did its task in only {refutation}. {reason}"
+    return DesignError("mismatch", reason, candidate.held)
+
+
+def _check_size(evidence: Evidence) -> None:
+    p, m = evidence.task.n_states, evidence.task.n_actions
+    if p > GLOBAL_STATES or m > GLOBAL_ACTIONS:
+        raise DesignError(
+            "size",
+            f"This task needs a global policy, which is limited to {GLOBAL_STATES} states and "
+            f"{GLOBAL_ACTIONS} actions; it has {p} and {m}. Give independent "
+            "states, an equilibrium and a reward that peaks there, to learn a regulator.",
+        )
+
+
+def _check_task(problem: Reaching) -> None:
+    if not (problem.limits[0] < problem.limits[1]).all():
+        raise DesignError("excitation", "The data lies outside state_bounds. Check their units.")
+    if problem.boundaries is None:
+        raise DesignError(
+            "terminal",
+            "Episodes end among states that they also pass through, so the endings cannot be "
+            "predicted. They must come from single states crossing thresholds, and a time limit "
+            "must not be given as termination.",
+        )
+    if problem.ignores_state() and not problem.boundaries:
+        error = DesignError(
+            "reward",
+            "The reward does not depend on the state in the data, and no episode has ended, so "
+            "any goal has never been seen. Go on learning, shape the reward, or start some trials "
+            "near the goal.",
+        )
+        error.challenger = Challenger(train(Curiosity(problem.evidence), []))
+        raise error
+    if not problem.goals.any() and _rewards_leaving(problem):
+        raise DesignError(
+            "reward",
+            "The reward only rises towards the ends of state_bounds. Rewards are maximised: if "
+            "this is a cost, change its sign.",
+        )
+
+
+def _rewards_leaving(problem: Reaching) -> bool:
+    """Whether the cost bends down in the free states, and up in none of them."""
+    free, rng = problem.evidence.manifold.free, np.random.default_rng(0)
+    if not free.any():
+        return False
+    # Shuffled apart, the free states cannot stand in for the tied ones.
+    states = problem.visited.copy()
+    states[:, free] = rng.permuted(states[:, free], axis=0)
+    costs = problem.step_costs(states)
+    others = Polynomials.features(problem.evidence.manifold.monomials(2))(states * ~free)
+    own = (states[:, free] - states[:, free].mean(0)) / states[:, free].std(0)
+    space = _monomials.space(own.shape[1], 2)
+    features = np.c_[Polynomials.features(space.exponents)(own), others, problem.actions**2]
+    weights = np.asarray(np.linalg.lstsq(features, costs)[0], np.float64)
+    bends = np.linalg.eigvalsh(space.hessian(weights[: space.size]))
+    return bool(bends[0] < -DOWNWARD * max(costs.std(), IGNORED) and bends[-1] < -UPWARD * bends[0])
