@@ -184,6 +184,7 @@ class RLSPI(Agent):
             takeover.policy.passed,
             takeover.challenger.law if takeover.challenger else None,
             drives and self._explores and bool(self._core.adaptive or is_gentle),
+            self._explores and not takeover.is_guarded and statistics.explored > 0,
         )
 
     def _on_exploration(self) -> None:

@@ -75,7 +75,6 @@ class Takeover:
         self.learned: Policy | None = None
         self.challenger: Policy | None = None
         self._is_challenged = self._was_watching = False
-        core.trial_noise = TRIAL_NOISE
         self._revoked: Policy | None = None
         self._incident: dict[str, Any] | None = None
         self._open_loop_is_safe = False
@@ -96,11 +95,16 @@ class Takeover:
             *(OFFSET + claim.jitter, SPREAD + JITTERS * claim.jitter),
         )
 
+    @property
+    def is_guarded(self) -> bool:
+        """Whether a challenger would displace a controller that is known to work."""
+        return self._has_initial or self.policy.passed
+
     def challenge(self, challenger: Challenger, may_act: bool, sets_trials: bool) -> None:
         """`sets_trials` says whether the length of a trial is the agent's to choose."""
         self.withdraw()
         self.challenger, claim = Policy(self.policy.task, challenger.law), challenger.claim
-        is_guarded = self._has_initial or self.policy.passed
+        is_guarded = self.is_guarded
         if not may_act or (is_guarded and claim is None):
             return
         self._is_challenged, self._was_watching = True, bool(self._supervisor.report()["watching"])
@@ -111,6 +115,7 @@ class Takeover:
             self._supervisor.restart()
             self._supervisor.set_role(is_guarded, False)
             self._core.on_trial = TRIAL_EPISODES * challenger.trial_length
+            self._core.trial_noise = 1 if claim is None else TRIAL_NOISE
             self._core.trial_length = sets_trials * challenger.trial_length
             if self._core.trial_length:
                 self._core.age = -1  # only a whole episode counts
@@ -243,7 +248,7 @@ class Takeover:
             "goes_on": self._standby.law is self.policy.law,
             "challenge": [
                 *(self._is_challenged, self._was_watching),
-                *(self._core.on_trial, self._core.trial_length),
+                *(self._core.on_trial, self._core.trial_length, self._core.trial_noise),
             ],
         }
         return header, {
@@ -258,7 +263,7 @@ class Takeover:
         )
         self.challenger, (acts, watching, *trial) = policies.get("challenger"), header["challenge"]
         self._is_challenged, self._was_watching = bool(acts), bool(watching)
-        self._core.on_trial, self._core.trial_length = trial
+        self._core.on_trial, self._core.trial_length, self._core.trial_noise = trial
         self.policy = policies.get("acting", self._initial)
         self._standby = policies.get("standby", self._initial)
         if self.policy is not self._initial and (

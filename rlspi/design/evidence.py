@@ -15,7 +15,7 @@ from rlspi.model import excitation
 from rlspi.model.identified import Identified
 from rlspi.model.regression import Moments, choose_terms, row_terms
 from rlspi.model.reward import Cost, fit_cost
-from rlspi.model.search import EXACT, Options, search, unvalidated
+from rlspi.model.search import Options, search, unvalidated
 from rlspi.model.terms import monomials
 from rlspi.task import Task
 
@@ -25,6 +25,7 @@ OWN_NOISE = 1e-10
 LEAST_MOTION = 0.01
 # A state is at its bound within this many half-widths, which allows for single precision. Steps
 # there are left out only if this share of all steps remains.
+GLOBAL_TERMS = 30
 AT_BOUND, LEAST_INSIDE = 1e-6, 0.5
 
 
@@ -88,12 +89,12 @@ class Evidence:
         n, size, rows = self.task.n_states, len(self._middle), self.statistics.rows
         ends = np.array([rows[:, :n], rows[:, size : size + n]]) - self._middle[:n]
         inside = (np.abs(ends[..., self.manifold.free]) < 1 - AT_BOUND).all((0, 2))
-        if self._regression.unexplained < EXACT or inside.all() or inside.mean() < LEAST_INSIDE:
+        if inside.sum() <= LEAST_INSIDE * max(len(rows), min(self._moments.samples, 256)):
             return self.model(smooth=True)
         rows = rows[inside]
         points, changes = rows[:, :size].copy(), rows[:, size : size + n] - rows[:, :n]
         terms = row_terms(points, self._top_degree, None)
-        fit = choose_terms(Moments.of(terms, points, changes, np.ones(len(rows))), 1)
+        fit = choose_terms(Moments.of(terms, points, changes, np.ones(len(rows))), 1, most=GLOBAL_TERMS)
         data = Segments.from_store(rows, n, self._middle)
         self.latest = search(data, self._options(smooth=True), (fit, self._reach))
         return self.latest

@@ -12,9 +12,9 @@ import numpy as np
 
 from rlspi import _monomials
 from rlspi._ext.poly import Polynomials
-from rlspi.design.curiosity import Curiosity
 from rlspi.design.episodes import LEAST_SUCCESSES, OWN, Record, record_of
 from rlspi.design.evidence import Evidence
+from rlspi.design.frontier import frontier
 from rlspi.design.outcome import Candidate, Challenger, DesignError, Standing
 from rlspi.design.reaching import IGNORED, Reaching
 from rlspi.design.training import train
@@ -32,12 +32,23 @@ def propose(
     _check_size(evidence)
     problem = Reaching(evidence, evidence.global_model)
     _check_task(problem)
+    if problem.ignores_state() and not problem.boundaries:
+        error = DesignError(
+            "reward",
+            "The reward does not depend on the state in the data, and no episode has ended, so "
+            "any goal has never been seen. Go on learning, shape the reward, or start some trials "
+            "near the goal.",
+        )
+        error.challenger = _scout(problem, standing)
+        raise error
     known = [law for law in (standing.challenger, standing.learned) if law is not None]
     records = {id(law): record_of(problem, law) for law in known}
     refuted = next((law for law in known if records[id(law)].refutes), None)
-    if refuted is not None and incident is None and not standing.can_try:
-        account = f"The last policy did its task in only {records[id(refuted)]}."
-        incident = Incident(refuted, "mismatch", account, None, True)
+    refutation = ""
+    if refuted is not None:
+        refutation = f"The last policy did its task in only {records[id(refuted)]}. "
+        if not standing.can_try:
+            incident = incident or Incident(refuted, "mismatch", refutation.strip(), None, True)
 
     def verified(law: ControlLaw) -> Candidate | DesignError:
         try:
@@ -53,31 +64,35 @@ def propose(
         return record.proves or (stands and not record.refutes)
 
     newest = train(problem, known)
-    outcome, tried = verified(newest), map(verified, filter(may_pass, known))
-    if isinstance(outcome, Candidate) and not standing.can_try and not (newest is refuted):
-        return outcome
-    challenger = Challenger(newest)
+    outcome = verified(newest)
     if isinstance(outcome, Candidate):
-        challenger = Challenger(outcome.law, outcome.claim, problem.trial_length)
+        if not standing.can_try and newest is not refuted:
+            return outcome
+        challenger = Challenger(outcome.law, problem.trial_length, outcome.claim)
+        outcome = _unproven(problem, outcome, refutation)
+    else:
+        challenger = _scout(problem, standing) or Challenger(newest, problem.trial_length)
+    tried = [verified(law) for law in known if may_pass(law)]
     if passed := [each for each in tried if isinstance(each, Candidate)]:
         return replace(min(passed, key=lambda each: each.cost), challenger=challenger)
-    if isinstance(outcome, Candidate):
-        outcome = _unproven(problem, outcome, None if refuted is None else records[id(refuted)])
     outcome.challenger = challenger
     raise outcome
 
 
-def _unproven(problem: Reaching, candidate: Candidate, refutation: Record | None) -> DesignError:
+def _scout(problem: Reaching, standing: Standing) -> Challenger | None:
+    if not standing.may_scout or (hopeful := frontier(problem)) is None:
+        return None
+    return Challenger(train(hopeful, [], attempts=1), problem.trial_length)
+
+
+def _unproven(problem: Reaching, candidate: Candidate, refutation: str) -> DesignError:
     reason = (
-        f"The best global policy does its task on the model, and passes once it has done so in "
-        f"{LEAST_SUCCESSES} real episodes. Go on learning: it acts while the agent explores, and "
-        f"needs episodes of up to {problem.trial_length} steps, with exploration under "
+        f"{refutation}The best global policy does its task on the model, and passes once it has "
+        f"done so in {LEAST_SUCCESSES} real episodes. Go on learning: it acts while the agent "
+        f"explores, and needs episodes of up to {problem.trial_length} steps, with exploration under "
         f"{OWN / 2:.0%} of the actions' range."
     )
-    if refutation is None:
-        return DesignError("unproven", reason, candidate.held)
-    reason = f"The last policy did its task in only {refutation}. {reason}"
-    return DesignError("mismatch", reason, candidate.held)
+    return DesignError("mismatch" if refutation else "unproven", reason, candidate.held)
 
 
 def _check_size(evidence: Evidence) -> None:
@@ -101,15 +116,6 @@ def _check_task(problem: Reaching) -> None:
             "predicted. They must come from single states crossing thresholds, and a time limit "
             "must not be given as termination.",
         )
-    if problem.ignores_state() and not problem.boundaries:
-        error = DesignError(
-            "reward",
-            "The reward does not depend on the state in the data, and no episode has ended, so "
-            "any goal has never been seen. Go on learning, shape the reward, or start some trials "
-            "near the goal.",
-        )
-        error.challenger = Challenger(train(Curiosity(problem.evidence), []))
-        raise error
     if not problem.goals.any() and _rewards_leaving(problem):
         raise DesignError(
             "reward",

@@ -43,13 +43,13 @@ class Challenger:
     """A global law that has not passed, and that is to act while the agent explores.
 
     Attributes:
-        claim: What it does on the model, or None if it fails there too.
         trial_length: The steps of a real episode that would show whether it does the task.
+        claim: What it does on the model, or None if it fails there too.
     """
 
     law: ControlLaw
+    trial_length: int
     claim: Claim | None = None
-    trial_length: int = 0
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,14 @@ class Standing:
         is_in_charge: Whether that still stands.
         challenger: The latest challenger.
         can_try: Whether real episodes of a challenger, and another improvement, are to come.
+        may_scout: Whether a challenger would act although it fails on the model.
     """
 
     learned: ControlLaw | None = None
     is_in_charge: bool = False
     challenger: ControlLaw | None = None
     can_try: bool = False
+    may_scout: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from rlspi._validation import Array
 from rlspi.design import global_policy, regulator
 from rlspi.design.evidence import Evidence
@@ -36,7 +38,8 @@ def propose(
         if not _may_be_global(evidence) or first.cause == "discount":
             raise
         try:
-            return global_policy.propose(evidence, standing, initial, incident)
+            wary = replace(standing, may_scout=False)
+            return global_policy.propose(evidence, wary, initial, incident)
         except DesignError as second:
             # A regulator may pass yet, and its data is not to be left to a law that fails.
             if second.challenger is not None and second.challenger.claim is not None:

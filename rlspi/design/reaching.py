@@ -73,7 +73,8 @@ class Reaching(ControlProblem):
         self.limits[:, :p] = OUTWARD * np.minimum(
             OUTWARD * self.box[:, :p] + PAST_BOX, OUTWARD * statistics.alive + PAST_DATA
         )
-        self.visited = statistics.visited
+        inside = (statistics.visited == statistics.visited.clip(*self.limits[:, :p])).all(1)
+        self.visited = statistics.visited[inside] if inside.sum() > 1 else statistics.visited
         self.actions = self.box[:, n:].mean(0) + spread(len(self.visited), self.m)
         self.costs = self.step_costs(self.visited)
         self.horizon = int(np.clip(TIME_CONSTANTS * forever, *HORIZONS))

@@ -32,10 +32,9 @@ WARM_UP = 50
 UNIT = 0.3
 ITERATIONS = 300
 ALWAYS = False
-FRESH = 1
 
 
-def train(problem: Reaching, known: list[ControlLaw]) -> ControlLaw:
+def train(problem: Reaching, known: list[ControlLaw], attempts: int = 2) -> ControlLaw:
     """The best law found: from the best of those `known`, and from new weights if that fails."""
     trainer = Trainer(problem, problem.evidence.statistics.samples)
     ranks: list[tuple[bool, float, int]] = []
@@ -52,7 +51,7 @@ def train(problem: Reaching, known: list[ControlLaw]) -> ControlLaw:
     fails, n = True, ITERATIONS * problem.n
     if warm := [law for law in known if isinstance(law, NetworkLaw)]:
         law, fails = best(trainer.trained(best(*warm)[0], n))
-    for _ in range(FRESH if warm else FRESH + 1):
+    for _ in range(attempts - bool(warm)):
         if fails or ALWAYS:
             law, fails = best(Trainer(problem, trainer.rng).trained(trainer.fresh(), n))
     return law
