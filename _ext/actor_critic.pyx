@@ -31,7 +31,8 @@ cdef class ActorCritic:
     cdef Polynomials jacobian
     cdef Network actor, critic
     cdef Py_ssize_t n, m, stretch, steps, stride, at_tally, at_record
-    cdef double level, unit, steepest, restraint
+    cdef double least, focus, level, unit, steepest, restraint
+    cdef public double leak
     cdef double *path
     cdef double *record
     cdef double *later
@@ -40,17 +41,19 @@ cdef class ActorCritic:
     cdef double *scratch
     cdef double *ones
     cdef double to_go[LANES]
+    cdef double weight[LANES]
     # 1 where the slope in `later` is that of the cost to go, and 0 where an exit has broken it.
     cdef double sound[LANES]
 
     def __init__(
         self, Rollout rollout not None, Polynomials jacobian not None, Network actor not None,
-        Network critic not None, *, stretch, stretches, level, unit, steepest, restraint,
+        Network critic not None, *, stretch, stretches, level, unit, steepest, restraint, least, focus,
     ):
         self.arena, self.rollout, self.jacobian = Arena(), rollout, jacobian
         self.actor, self.critic, self.n, self.m = actor, critic, rollout.states, rollout.actions
         self.stretch, self.steps = stretch, stretch * stretches
         self.level, self.unit, self.steepest, self.restraint = level, unit, steepest, restraint
+        self.least, self.focus = least, focus
         # Each step keeps (x, u), the tally of the step that led there, and the actor's record.
         self.at_tally = (self.n + self.m) * LANES
         self.at_record = self.at_tally + TALLY_ROWS * LANES
@@ -117,7 +120,8 @@ cdef class ActorCritic:
         cdef Py_ssize_t i, k
         for k in range(LANES):
             value = self.level + self.unit * out[k]
-            error[k] = is_known * going[k] * (value - self.to_go[k]) / self.unit
+            self.weight[k] = 1 / (self.focus + max(value - self.least, 0) / self.unit)
+            error[k] = is_known * going[k] * self.weight[k] * (value - self.to_go[k]) / self.unit
             self.to_go[k] = value + trace * (self.to_go[k] - value)
         cdef const double *slope = self.critic.backward(
             self.record, self.ones, error, gradient, self.scratch
@@ -157,9 +161,12 @@ cdef class ActorCritic:
         add(later, self.q, n)
         for k in range(self.m * LANES):
             excess = wanted[k] - z[n * LANES + k]
-            pull[k] = pull[k] if excess == 0 else self.restraint * excess
+            if excess != 0:
+                pull[k] = self.restraint * excess + (self.leak * pull[k] if pull[k] * excess > 0 else 0)
+        for k in range(LANES):
+            share[k] = self.sound[k] * self.weight[k]
         add(
             later,
-            self.actor.backward(z + self.at_record, pull, self.sound, gradient, self.scratch),
+            self.actor.backward(z + self.at_record, pull, share, gradient, self.scratch),
             self.actor.inputs,
         )

@@ -67,10 +67,8 @@ cdef class MomentLearner(Learner):
     cdef double *visited
     cdef double *ended
     cdef double *alive
-    # For this many more steps a challenger is on trial: the noise is this share of its usual size,
-    # and trials have this length, unless that is 0.
-    cdef public int64_t on_trial, trial_length
-    cdef public double trial_noise
+    # For this many more steps, trials have a length of their own.
+    cdef public int64_t long_steps, long_trial
 
     def configure(
         self, Polynomials phi, start, index, middle, double forgetting, Supervisor supervisor
@@ -118,7 +116,7 @@ cdef class MomentLearner(Learner):
 
     cdef void explore(self, double *u) noexcept nogil:
         """Uniform noise, mostly fresh at each step but now and then held, to move slow plants."""
-        cdef double noise, gain = 1
+        cdef double noise
         cdef int j
         # Bounds far wider than the plant can take would otherwise blow up every step.
         if self.adaptive:
@@ -129,16 +127,13 @@ cdef class MomentLearner(Learner):
             self.tally.hold = 1 / (uniform(self.noise) + 1.0 / LONGEST_HOLD) - 0.98
             for j in range(self.actions):
                 self.held[j] = 2 * uniform(self.noise) - 1
-        if self.adaptive:
-            gain = self.tally.gain * (self.trial_noise if self.on_trial > 0 else 1)
-        self.on_trial -= self.on_trial > 0
         for j in range(self.actions):
             noise = HELD * self.held[j] + (1 - HELD) * (2 * uniform(self.noise) - 1)
-            u[j] += self.exploration[j] * gain * noise
+            u[j] += self.exploration[j] * (self.tally.gain if self.adaptive else 1) * noise
 
     cdef bint ends_trial(self, int64_t age, bint is_time, bint is_over) noexcept nogil:
-        if self.on_trial > 0 and self.trial_length > 0:
-            is_time = age >= self.trial_length
+        if self.long_steps > 0:
+            self.long_steps, is_time = self.long_steps - 1, age >= self.long_trial
         return is_time or is_over
 
     cdef bint admit(self, double *sample, int choice) noexcept nogil:

@@ -54,7 +54,7 @@ def _rlspi_from_version_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[
         "state/probes": np.zeros((0, size + 1)),
     }
     takeover = {"incident": None, "open_loop_is_safe": False, "goes_on": False}
-    takeover["challenge"] = [False, False, 0, 0, 1.0]
+    takeover["challenge"] = [False, False, False, 0, 0]
     return header | {"policies": policies, "takeover": takeover}, arrays
 
 

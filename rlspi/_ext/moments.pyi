@@ -6,9 +6,8 @@ from rlspi._ext.supervisor import Supervisor
 from rlspi._validation import Array, Indices
 
 class MomentLearner(Learner):
-    on_trial: int
-    trial_length: int
-    trial_noise: float
+    long_steps: int
+    long_trial: int
     def configure(
         self,
         phi: Polynomials,

@@ -37,6 +37,8 @@ NO_EVIDENCE = ("samples", "excitation")
 # The noise that nobody chose, in half-widths of the actions: at first, and once there is a
 # regulator, as samples near its own actions are then worth the most.
 EXPLORATION, REGULATOR_EXPLORATION = 0.8, 0.4
+# Under a global law that works it is less still, so that the episodes count as the law's own.
+GLOBAL_EXPLORATION = 0.8 * OWN
 # A reward that is known as a function is asked at this many points, and this many more for each
 # quadratic term.
 PROBES, PROBES_PER_TERM = 1024, 3
@@ -250,8 +252,10 @@ class RLSPI(Agent):
 
     def _usual_exploration(self) -> float:
         policy = self._takeover.policy
-        is_regulator = policy is not self._initial and isinstance(policy.law, PolynomialLaw)
-        return REGULATOR_EXPLORATION if is_regulator else EXPLORATION
+        is_learned = policy is not self._initial
+        if self._takeover.is_proving or (is_learned and not isinstance(policy.law, PolynomialLaw)):
+            return GLOBAL_EXPLORATION if self._takeover.is_proving or policy.passed else EXPLORATION
+        return REGULATOR_EXPLORATION if is_learned else EXPLORATION
 
     @property
     def _memory(self) -> float:
@@ -296,6 +300,8 @@ class RLSPI(Agent):
         every, steps = self._settings["improve_every"], self._core.steps
         if every == "auto":
             every = FIRST_IMPROVEMENT << max(0, (steps // FIRST_IMPROVEMENT).bit_length() - 1)
+            if self._verdicts and self._verdicts[-1].cause == "frontier":
+                every = FIRST_IMPROVEMENT  # each scout goes only a little beyond the data
             every = round(min(every, max(FIRST_IMPROVEMENT, self._memory / 2)))
         self._core.due = NEVER if every is None else (steps // every + 1) * every
 
@@ -306,6 +312,7 @@ class RLSPI(Agent):
             # At rest nothing is admitted, so there is nothing to improve on.
             if not self._verdicts or self._core.samples != self.verdict.samples:
                 self.improve()
+                self._reschedule()
 
     def _conclude(self) -> None:
         self._reschedule()

@@ -43,8 +43,8 @@ TOLERANCES = {
 LEAST_WINDOW, OFFSET, SPREAD, JITTERS = 128, 0.05, 0.2, 3.0
 # Failures are no chance if the logarithm of the likelihood ratio passes this: odds of 100 to 1.
 PROVEN = 4.6
-# A challenger has this many episodes with this share of the usual noise, which `episodes.OWN` allows.
-TRIAL_EPISODES, TRIAL_NOISE = 4, 0.25
+# A challenger has the steps of this many whole episodes, before trials are as usual again.
+TRIAL_EPISODES = 4
 CAUSES = {
     "tripped": "tripped",
     "runaway": "runaway",
@@ -66,6 +66,7 @@ class Takeover:
         policy: The one in charge.
         learned: The latest learned one, even if it was revoked.
         challenger: The latest one, even if it was withdrawn.
+        is_proving: Whether that acts, and has done its task on the model.
     """
 
     def __init__(self, core: MomentLearner, initial: Policy, has_initial: bool) -> None:
@@ -74,7 +75,7 @@ class Takeover:
         self.policy = self._standby = initial
         self.learned: Policy | None = None
         self.challenger: Policy | None = None
-        self._is_challenged = self._was_watching = False
+        self._is_challenged = self._was_watching = self.is_proving = False
         self._revoked: Policy | None = None
         self._incident: dict[str, Any] | None = None
         self._open_loop_is_safe = False
@@ -107,18 +108,17 @@ class Takeover:
         is_guarded = self.is_guarded
         if not may_act or (is_guarded and claim is None):
             return
-        self._is_challenged, self._was_watching = True, bool(self._supervisor.report()["watching"])
+        self._is_challenged, self.is_proving = True, claim is not None
+        self._was_watching = bool(self._supervisor.report()["watching"])
 
         def watch() -> None:
             if claim is not None and is_guarded and not self._was_watching:
                 self._watch(claim)
             self._supervisor.restart()
             self._supervisor.set_role(is_guarded, False)
-            self._core.on_trial = TRIAL_EPISODES * challenger.trial_length
-            self._core.trial_noise = 1 if claim is None else TRIAL_NOISE
-            self._core.trial_length = sets_trials * challenger.trial_length
-            if self._core.trial_length:
-                self._core.age = -1  # only a whole episode counts
+            if sets_trials:
+                self._core.long_trial, self._core.age = challenger.trial_length, -1
+                self._core.long_steps = TRIAL_EPISODES * challenger.trial_length
 
         self._install(watch)
 
@@ -128,10 +128,10 @@ class Takeover:
         def watch() -> None:
             self._supervisor.restart()
             self._supervisor.set_role(self._was_watching, self._falls_to_open_loop)
-            self._core.on_trial = 0
+            self._core.long_steps = 0
 
         if self._is_challenged:
-            self._is_challenged = False
+            self._is_challenged = self.is_proving = False
             self._install(watch)
 
     def adopt(self, policy: Policy, claim: Claim, open_loop_is_safe: bool) -> None:
@@ -247,8 +247,8 @@ class Takeover:
             "open_loop_is_safe": self._open_loop_is_safe,
             "goes_on": self._standby.law is self.policy.law,
             "challenge": [
-                *(self._is_challenged, self._was_watching),
-                *(self._core.on_trial, self._core.trial_length, self._core.trial_noise),
+                *(self._is_challenged, self._was_watching, self.is_proving),
+                *(self._core.long_steps, self._core.long_trial),
             ],
         }
         return header, {
@@ -261,9 +261,9 @@ class Takeover:
             header["incident"],
             bool(header["open_loop_is_safe"]),
         )
-        self.challenger, (acts, watching, *trial) = policies.get("challenger"), header["challenge"]
-        self._is_challenged, self._was_watching = bool(acts), bool(watching)
-        self._core.on_trial, self._core.trial_length, self._core.trial_noise = trial
+        self.challenger, challenge = policies.get("challenger"), header["challenge"]
+        self._is_challenged, self._was_watching, self.is_proving = map(bool, challenge[:3])
+        self._core.long_steps, self._core.long_trial = challenge[3:]
         self.policy = policies.get("acting", self._initial)
         self._standby = policies.get("standby", self._initial)
         if self.policy is not self._initial and (

@@ -3,27 +3,51 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlspi.design.problem import OUTWARD
 from rlspi.design.reaching import PAST_DATA, Reaching
 from rlspi.model.reward import Cost
 from rlspi.model.terms import monomials
 
+# A scout believes the model this many half-widths beyond the data.
+BOLDNESS = 0.3
+# Where the best reward lies is judged by this share of the visited states.
+BEST = 0.02
+# A side has moved if it has by this many half-widths, which is more than a stop gives way.
+ADVANCE = 0.02
 
-def frontier(problem: Reaching) -> Reaching | None:
-    """The same problem, where leaving the data is a goal; None if there is nothing to look for.
 
-    Only sides within the bounds count, and of those the ones at which the best reward was seen.
-    If the reward has never depended on the state, all of them count, and so does distance.
+def open_sides(problem: Reaching) -> NDArray[np.bool_]:
+    """The sides of the data that are within the bounds, and at which the best reward was seen.
+
+    If the reward has never depended on the state, it may lie beyond any of them.
     """
-    statistics, p, is_blind = problem.evidence.statistics, problem.p, problem.ignores_state()
+    p, costs = problem.p, problem.costs
     sides = OUTWARD * problem.limits[:, :p] < OUTWARD * problem.box[:, :p]
-    sides &= ~problem.terminal_sides[:, :p]
-    if not is_blind:
-        sides &= np.abs(problem.visited[problem.costs.argmin()] - statistics.alive) < PAST_DATA
-    if not sides.any() or problem.goals.any() or (is_blind and problem.boundaries):
-        return None
-    hopeful = Reaching(problem.evidence, problem.model, _nearness(problem) if is_blind else None)
+    if problem.ignores_state() or problem.goals.any():
+        return sides & (not problem.boundaries)
+    best = problem.visited[costs <= np.quantile(costs, BEST)].mean(0)
+    is_near = np.abs(best - problem.evidence.statistics.alive) < PAST_DATA
+    return sides & is_near & ~problem.terminal_sides[:, :p]
+
+
+def is_advancing(problem: Reaching) -> bool:
+    """Whether the latest episode has moved an open side outwards."""
+    rows, p = problem.evidence.statistics.rows, problem.p
+    latest, earlier = (
+        (OUTWARD[..., None] * part[:, -2 - p : -2].T).max(2, initial=-np.inf)
+        for part in (rows[-problem.trial_length :], rows[: -problem.trial_length])
+    )
+    return bool((latest > earlier + ADVANCE)[open_sides(problem)].any())
+
+
+def beyond(problem: Reaching) -> Reaching:
+    """The same problem, in which leaving by an open side is the goal."""
+    cost = _nearness(problem) if problem.ignores_state() else None
+    hopeful = Reaching(problem.evidence, problem.model, cost, BOLDNESS)
+    sides, p = open_sides(problem), problem.p
+    hopeful.limits[:, :p][sides] = hopeful.limits[:, :p].clip(*problem.box[:, :p])[sides]
     hopeful.goals[:, :p] = sides
     hopeful.exits[hopeful.goals] = hopeful.best
     return hopeful

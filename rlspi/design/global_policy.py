@@ -14,7 +14,7 @@ from rlspi import _monomials
 from rlspi._ext.poly import Polynomials
 from rlspi.design.episodes import LEAST_SUCCESSES, OWN, Record, record_of
 from rlspi.design.evidence import Evidence
-from rlspi.design.frontier import frontier
+from rlspi.design.frontier import beyond, is_advancing, open_sides
 from rlspi.design.outcome import Candidate, Challenger, DesignError, Standing
 from rlspi.design.reaching import IGNORED, Reaching
 from rlspi.design.training import train
@@ -24,6 +24,14 @@ from rlspi.policy.laws import GLOBAL_ACTIONS, GLOBAL_STATES, ControlLaw
 # The sign of the reward is wrong if the cost bends down by this share of its spread, and up by
 # less than this share of that.
 DOWNWARD, UPWARD = 0.2, 0.05
+NEVER_SEEN = (
+    "The reward does not depend on the state in the data, and no episode has ended, so any goal "
+    "has never been seen. Go on learning, shape the reward, or start some trials near the goal."
+)
+RISING = (
+    "The best reward so far is at the edge of the data, so a better one may lie beyond. Go on "
+    "learning, which explores that way, or narrow state_bounds."
+)
 
 
 def propose(
@@ -32,13 +40,9 @@ def propose(
     _check_size(evidence)
     problem = Reaching(evidence, evidence.global_model)
     _check_task(problem)
-    if problem.ignores_state() and not problem.boundaries:
-        error = DesignError(
-            "reward",
-            "The reward does not depend on the state in the data, and no episode has ended, so "
-            "any goal has never been seen. Go on learning, shape the reward, or start some trials "
-            "near the goal.",
-        )
+    is_blind = problem.ignores_state() and not problem.boundaries
+    if is_blind or (standing.may_scout and standing.can_try and is_advancing(problem)):
+        error = DesignError("reward", NEVER_SEEN) if is_blind else DesignError("frontier", RISING)
         error.challenger = _scout(problem, standing)
         raise error
     known = [law for law in (standing.challenger, standing.learned) if law is not None]
@@ -57,6 +61,8 @@ def propose(
             return error
         record = records.get(id(law), Record(0, 0))
         sequel = f"It did its task in {record}." if any(record) else "No real episode has tried it."
+        if open_sides(problem).any():
+            sequel += " A better reward may lie beyond the data."
         return replace(candidate, reason=f"{candidate.reason} {sequel}")
 
     def may_pass(law: ControlLaw) -> bool:
@@ -80,9 +86,9 @@ def propose(
 
 
 def _scout(problem: Reaching, standing: Standing) -> Challenger | None:
-    if not standing.may_scout or (hopeful := frontier(problem)) is None:
+    if not standing.may_scout or not open_sides(problem).any():
         return None
-    return Challenger(train(hopeful, [], attempts=1), problem.trial_length)
+    return Challenger(train(beyond(problem), [], attempts=1), problem.trial_length)
 
 
 def _unproven(problem: Reaching, candidate: Candidate, refutation: str) -> DesignError:

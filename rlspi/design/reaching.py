@@ -65,13 +65,19 @@ class Reaching(ControlProblem):
 
     required = 0.9
 
-    def __init__(self, evidence: Evidence, model: Identified, cost: Cost | None = None) -> None:
+    def __init__(
+        self,
+        evidence: Evidence,
+        model: Identified,
+        cost: Cost | None = None,
+        past_data: float = PAST_DATA,
+    ) -> None:
         super().__init__(evidence, model, cost or evidence.cost(smooth=True))
         n, p, statistics, forever = self.n, self.p, evidence.statistics, 1 / (1 - self.discount)
         self.limits = self.box.copy()
         self.limits[:, p:n] = OUTWARD * FURTHEST_HIDDEN
         self.limits[:, :p] = OUTWARD * np.minimum(
-            OUTWARD * self.box[:, :p] + PAST_BOX, OUTWARD * statistics.alive + PAST_DATA
+            OUTWARD * self.box[:, :p] + PAST_BOX, OUTWARD * statistics.alive + past_data
         )
         inside = (statistics.visited == statistics.visited.clip(*self.limits[:, :p])).all(1)
         self.visited = statistics.visited[inside] if inside.sum() > 1 else statistics.visited

@@ -25,13 +25,15 @@ CRITIC_UNITS = 32
 STRETCH, STRETCHES, T0, T1 = 4, 8, 0.5, 1.0
 RATE, CRITIC_RATE = 0.007, 0.01
 FIRST_SPREAD = 2.0
-STEEPEST, RESTRAINT = 2.0, 0.003
+STEEPEST, RESTRAINT = 2.0, 0
 WALL = 1.0
 LIFE = 80
 WARM_UP = 50
 UNIT = 0.3
 ITERATIONS = 300
 ALWAYS = False
+FOCUS = 0.1
+L0, L1 = 1, 1
 
 
 def train(problem: Reaching, known: list[ControlLaw], attempts: int = 2) -> ControlLaw:
@@ -72,6 +74,8 @@ class Trainer:
             stretches=STRETCHES,
             level=(worst + problem.best) / 2,
             unit=unit,
+            least=problem.best,
+            focus=FOCUS,
             steepest=STEEPEST * unit,
             restraint=RESTRAINT * unit * (1 - problem.discount),
         )
@@ -118,6 +122,7 @@ class Trainer:
             self.actor.set_weights(policy.weights)
             self.critic.set_weights(values.weights)
             of_actor, of_critic = np.zeros(len(policy.weights)), np.zeros(len(values.weights))
+            self.kernel.leak = np.interp(step, (0, iterations), (L0, L1))
             self.kernel(states, going, np.interp(step, (0, iterations), (T0, T1)), of_actor, of_critic)
             left = min(1, 2 * (1 - step / iterations))
             values.step(of_critic, CRITIC_RATE * left)
