@@ -16,6 +16,7 @@ from rlspi._validation import LARGEST, Array, as_count, as_floats, as_rows, chec
 from rlspi.agents.base import Agent, reach, seeds
 from rlspi.agents.takeover import Takeover, new_supervisor
 from rlspi.data.sums import Statistics, choose_degree, layout
+from rlspi.design.confirmation import is_confirmed
 from rlspi.design.evidence import Evidence
 from rlspi.design.outcome import Candidate, DesignError
 from rlspi.design.propose import action_values, propose
@@ -60,7 +61,8 @@ class RLSPI(Agent):
             acts (the learned policy if there is none), and `fallback_active` is set.
         forgetting: In (0, 1]. Below 1, the memory is about `1 / (1 - forgetting)` samples.
         improve_every: Steps between improvements. "auto" improves at 250 steps and each time
-            they double, or twice in each memory's length. None leaves it to `improve`.
+            they double, unless the new data only confirms an exact model; with `forgetting`, twice
+            in each memory's length. None leaves it to `improve`.
         trial_length: Steps between resets in `learn`, or `math.inf`. By default 20, with long
             trials between if the plant has a `reset` of its own.
         max_degree: The top degree of the model. By default, the highest up to 8 that keeps
@@ -278,8 +280,19 @@ class RLSPI(Agent):
         if self._core.steps >= self._core.due:
             self._reschedule()
             # At rest nothing is admitted, so there is nothing to improve on.
-            if not self._verdicts or self._core.samples != self.verdict.samples:
+            is_new = not self._verdicts or self._core.samples != self.verdict.samples
+            if is_new and not self._is_confirmed():
                 self.improve()
+
+    def _is_confirmed(self) -> bool:
+        """On its own schedule, it does not design the same regulator again."""
+        model, law = self._model, self.policy.law
+        if self._settings["improve_every"] != "auto" or self._memory < np.inf or model is None:
+            return False
+        is_regulator = self.verdict.passed and isinstance(law, PolynomialLaw)
+        return is_regulator and is_confirmed(
+            model.identified.system, self._layout, self._statistics(), self._task.scaling.box
+        )
 
     def _conclude(self) -> None:
         self._reschedule()
