@@ -104,15 +104,19 @@ cdef class Observer:
     def slopes(
         self, const double[:, ::1] errors, const double[:, ::1] u, const Py_ssize_t[:, ::1] spans,
         const double[:, ::1] states, const unsigned char[:, ::1] used, const double[:, ::1] scales,
-        const Py_ssize_t[:] rows, const Py_ssize_t[:] columns,
+        const Py_ssize_t[::1] rows, const Py_ssize_t[::1] columns, const unsigned char[::1] kept,
     ):
         """The Jacobian of the predictions of a run, in the entries (rows, columns) of [W K].
 
-        It has a row for each reading with a scale, times that scale. The error is a last column.
+        It has a row for each reading with a scale, times that scale, and the error is a last
+        column. The result is its rows at the `kept` steps and, unless that is all of them, each
+        whole column's product with the last and with itself.
         """
         cdef int n = self.n, p = self.p, size = self.phi.outputs, count = len(rows), i, k
         cdef Py_ssize_t width = count // LANES * LANES + LANES, filled = 0, span, t, c
-        cdef double[:, ::1] jacobian = np.empty((np.count_nonzero(scales), count + 1))
+        cdef double[:, ::1] jacobian = np.empty((p * np.count_nonzero(kept) + 1, count + 1))
+        cdef double[::1] pull = np.zeros(count + 1), squares = np.zeros(count + 1)
+        cdef bint keeps_all = np.all(kept)
         cdef Arena arena = Arena()
         cdef double *carried = arena.zeros(n * width)
         cdef double *moved = arena.zeros(n * width)
@@ -134,10 +138,13 @@ cdef class Observer:
                     for k in range(p):
                         scale = scales[t, k]
                         if scale != 0:
-                            row, filled = &jacobian[filled, 0], filled + 1
+                            row, filled = &jacobian[filled, 0], filled + kept[t]
                             for c in range(count):
                                 row[c] = scale * carried[k * width + c]
-                            row[count] = scale * errors[t, k]
+                            row[count] = scale = scale * errors[t, k]
+                            for c in range(0 if keeps_all else count + 1):
+                                pull[c] += scale * row[c]
+                                squares[c] += row[c] * row[c]
                     if t + 1 == spans[span, 1]:
                         break
                     self.expand(&states[t, 0], &u[t, 0], z, phi, table)
@@ -154,7 +161,7 @@ cdef class Observer:
                     carried, moved = moved, carried
                     for k in range(count):
                         carried[rows[k] * width + k] += phi[columns[k]]
-        return np.asarray(jacobian)[:filled]
+        return np.asarray(jacobian)[:filled], np.asarray(pull), np.asarray(squares)
 
     cdef inline void linearise(
         self, const double *x, const double *z, double *a, double *partials, double *table

@@ -29,4 +29,5 @@ class Observer:
         scales: Array,
         rows: Indices,
         columns: Indices,
-    ) -> Array: ...
+        kept: NDArray[np.uint8],
+    ) -> tuple[Array, Array, Array]: ...

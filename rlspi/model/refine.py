@@ -36,6 +36,10 @@ ITERATIONS = 30
 PATIENCE, TOLERANCE = 2, 2e-3
 # The damping, as a share of the diagonal: at first, at least and at most; and its changes.
 DAMPING, LEAST_DAMPING, MOST_DAMPING, EASE, STIFFEN = 1e-5, 1e-9, 1e2, 0.1, 20
+# The correlations take as many readings as this many products allow, but this many for each weight.
+PRODUCTS, READINGS_PER_WEIGHT = 5e8, 12
+# Multiples of this pick steps evenly, and in step with no trial's length.
+GOLDEN = 0.6180339887
 # New terms are chosen from about this many weights, and up to this many at a time.
 CANDIDATE_WEIGHTS, MOST_NEW = 160, 24
 # However errors persist, this share of the readings counts as independent.
@@ -209,20 +213,32 @@ class Estimate:
 
 
 class _Linearised:
-    """The normal equations in the free weights, whose last row and column are the errors'."""
+    """The normal equations in the free weights, whose last row and column are the errors'.
 
-    def __init__(self, at: Estimate) -> None:
+    With many weights, the correlations between them come from a share of the steps, unless `whole`
+    is asked for. The gradient is exact, so that the search ends at the same place.
+    """
+
+    def __init__(self, at: Estimate, whole: bool = False) -> None:
         self.at, rows, scales = at, at.readings.rows, np.zeros(at.errors.shape)
         heavier = 1 + np.square(at.counted / at.weighing.limit)
         scales[rows] = at.weighing.weights[rows] / np.sqrt(at.system.noise * heavier)
         # The few steps in which an observer regains its track would otherwise decide K alone.
         errors = at.errors.clip(-at.weighing.gate, at.weighing.gate)
-        self.jacobian = at.observer.slopes(
+        weights = np.ascontiguousarray(at.free.nonzero())
+        needed = max(READINGS_PER_WEIGHT * len(weights[0]), PRODUCTS / len(weights[0]) ** 2)
+        kept = whole | (GOLDEN * np.arange(len(errors)) % 1 < needed / at.counted.size)
+        self.jacobian, pull, squares = at.observer.slopes(
             *(errors, at.readings.inputs, at.readings.spans, at.states, at.used.view(np.uint8)),
-            *(scales, at.free.nonzero()[0], at.free.nonzero()[1]),
+            *(scales, weights[0], weights[1], kept.view(np.uint8)),
         )
         with np.errstate(all="ignore"):  # an observer that diverges has no slopes
             self.sums = self.jacobian.T @ self.jacobian
+            if not kept.all():
+                self.sums[np.diag_indices(len(pull))] += np.finfo(float).eps
+                stretch = np.sqrt(squares / self.sums.diagonal())
+                self.sums *= stretch * stretch[:, None]
+                self.sums[-1] = self.sums[:, -1] = pull
         self.is_finite, self.diagonal = np.isfinite(self.sums).all(), self.sums.diagonal()[:-1] + 1
 
     def solve(self, damping: float, right: Array) -> Array:
@@ -372,7 +388,7 @@ def resampled(estimate: Estimate, pairs: int, size: float) -> Array:
     They follow the pulls of pieces of the data with random weights, so unlike a covariance they
     grow with misfit that is not white noise.
     """
-    linear, data = _Linearised(estimate), estimate.readings.data
+    linear, data = _Linearised(estimate, True), estimate.readings.data
     length = max(LEAST_PIECE, len(data) // PIECES)
     piece = np.cumsum(data.positions % length == 0)[estimate.readings.rows] - 1
     draws = even_draws(np.random.default_rng(0), pairs, piece[-1] + 1)

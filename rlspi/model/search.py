@@ -66,6 +66,8 @@ MOST_HIDDEN, MOST_STATES, PATIENCE = 9, 24, 2
 # It ends at once if the past tells under this share of the errors, and after one order if it tells
 # under this share.
 LEAST_MEMORY, STRONG_MEMORY = 0.03, 0.2
+# Before any hidden state, that is asked of this many rows of the past.
+RECENT = 4
 # Free runs are fitted with up to this many hidden states, if their errors are over this many times
 # those of one step. Such a fit is the less efficient, so it must lower the score by this much more.
 FREE_RUN_HIDDEN, DRIFT, FREE_RUN_GAIN = 2, 2.0, 0.2
@@ -207,7 +209,7 @@ class _Search:
                 best, fit = candidate, regression
         assert best is not None
         assert fit is not None
-        if self.lags < 2 or fit.unexplained < CLEAN:
+        if self.lags < 2 or fit.unexplained < CLEAN or self._leaves_white_errors(fit):
             return best.finish()
         self.hints = fit.terms.subset(fit.terms.has_ramp)
         score, estimate = self._state_space()
@@ -217,6 +219,16 @@ class _Search:
         if score.beats(best.score, CAUTION):
             return self._finish_estimate(estimate, self.split)
         return best.finish()
+
+    def _leaves_white_errors(self, fit: Regression) -> bool:
+        """Sensor noise, dead time and hidden states would each let the past tell of its errors."""
+        (points, changes, weights), errors = _transitions(self.data), 0 * self.data.outputs
+        errors[self.data.origins() + 1] = (weights * self.inliers)[:, None] * (
+            changes - fit(points)
+        )
+        if self.delays.any():
+            return False
+        return self.p * subspace.memory(self.data, errors, min(self.lags, RECENT)) < LEAST_MEMORY
 
     def _regressions(self) -> Iterator[tuple[_Candidate, Regression]]:
         points, changes, weights = _transitions(self.data, self.split)

@@ -51,9 +51,12 @@ def test_the_observer_follows_its_equations_and_its_slopes_are_right(n, p, m):
         assert_allclose(states[t + 1], states[t] + change, atol=1e-14)
 
     both, size = np.hstack([system.weights, system.gain]), len(system.terms)
-    jacobian = system.observer(more).slopes(
-        y - states[:, :p], u, spans, states, used.view(np.uint8), np.ones((20, p)), *both.nonzero()
-    )
+    given = y - states[:, :p], u, spans, states, used.view(np.uint8), np.ones((20, p))
+    given += tuple(np.ascontiguousarray(both.nonzero()))
+    jacobian = system.observer(more).slopes(*given, np.ones(20, np.uint8))[0]
+    some, pull, squares = system.observer(more).slopes(*given, np.arange(20, dtype=np.uint8) % 2)
+    assert_allclose(some, jacobian.reshape(20, p, -1)[1::2].reshape(10 * p, -1))
+    assert_allclose([pull, squares], [jacobian[:, -1] @ jacobian, (jacobian**2).sum(0)], atol=1e-13)
     step = 1e-7 * rng.normal(size=both.shape)
     above, below = (
         replace(system, weights=w[:, :size], gain=w[:, size:]).run(y, u, spans, first, more)[:, :p]
