@@ -214,3 +214,16 @@ def test_a_policy_that_loses_a_few_starts_does_not_pass():
     plant = smooth_problem(1096).plant()
     with pytest.raises(LearningError, match="No policy was found"):
         RLSPI(plant.task, 1096).learn(plant)
+
+
+@pytest.mark.parametrize("change", ["nothing", "plant", "reward"])
+def test_a_scheduled_design_is_skipped_only_while_the_data_confirms_the_last(change):
+    task, gain, weight = rlspi.Task((-1, 1), (-2, 2), (0, 0)), [0.5], [1.0]
+    plant = rlspi.Plant(
+        task, lambda x, u: 0.9 * x + gain[0] * u, lambda x, u: -(x @ x + weight[0] * u @ u)
+    )
+    agent = rlspi.RLSPI(task, 0)
+    agent.learn(plant, 1000, improve=False)
+    gain[0], weight[0] = 0.5 + 0.05 * (change == "plant"), 1 + 0.1 * (change == "reward")
+    steps = [verdict.steps for verdict in agent.learn(plant, 1000, improve=False).verdicts]
+    assert (2000 in steps) == (change != "nothing")

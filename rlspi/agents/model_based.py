@@ -15,7 +15,7 @@ from rlspi._points import spread
 from rlspi._validation import LARGEST, Array, as_count, as_floats, as_rows, check_finite
 from rlspi.agents.base import Agent, reach, seeds
 from rlspi.agents.takeover import Takeover, new_supervisor
-from rlspi.data.sums import Statistics, choose_degree, layout
+from rlspi.data.sums import TOP_DEGREE, Statistics, choose_degree, layout
 from rlspi.design.confirmation import is_confirmed
 from rlspi.design.evidence import Evidence
 from rlspi.design.outcome import Candidate, DesignError
@@ -66,7 +66,7 @@ class RLSPI(Agent):
         trial_length: Steps between resets in `learn`, or `math.inf`. By default 20, with long
             trials between if the plant has a `reset` of its own.
         max_degree: The top degree of the model. By default, the highest up to 8 that keeps
-            to 1,000 features. The data chooses the terms below it.
+            to 1,000 features, or 4 for a few variables at a time. The data chooses the terms.
     """
 
     _core: MomentLearner
@@ -87,7 +87,7 @@ class RLSPI(Agent):
     ) -> None:
         super().__init__(task, initial_policy, forgetting, improve_every, trial_length)
         degree = choose_degree(task.n_states + task.n_actions, max_degree)
-        self._settings["max_degree"] = degree
+        self._settings["max_degree"] = None if max_degree is None else degree
         self._layout = layout(task.n_states, task.n_actions, degree)
         scaling = task.scaling
         core = MomentLearner(
@@ -248,7 +248,9 @@ class RLSPI(Agent):
             or latest.probes is not self._probes
             or seen != (statistics.steps, statistics.samples)
         ):
-            latest = self._latest = Evidence(self._task, self._layout, statistics, self._probes)
+            local = self._settings["max_degree"] or TOP_DEGREE
+            latest = Evidence(self._task, self._layout, statistics, self._probes, local)
+            self._latest = latest
         return latest
 
     def _know_reward(self, function: Callable[[Array, Array], Any]) -> None:

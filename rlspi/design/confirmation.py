@@ -43,4 +43,4 @@ def is_confirmed(system: System, layout: Layout, statistics: Statistics, box: Ar
         return False
     quadratic = np.flatnonzero(space.degrees <= 2)
     fitted = np.linalg.lstsq(sums(quadratic, quadratic), sums(quadratic, reward))[0]
-    return explains(fitted.T, quadratic, reward)
+    return explains(np.asarray(fitted.T, float), quadratic, reward)

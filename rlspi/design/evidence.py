@@ -32,8 +32,16 @@ class Evidence:
         latest: The model that was last asked for, if any.
     """
 
-    def __init__(self, task: Task, layout: Layout, statistics: Statistics, probes: Array) -> None:
+    def __init__(
+        self,
+        task: Task,
+        layout: Layout,
+        statistics: Statistics,
+        probes: Array,
+        local_degree: int = 0,
+    ) -> None:
         self.task, self.statistics, self.probes = task, statistics, probes
+        self._local_degree = local_degree
         space, sums, where = layout.space, statistics.sums, layout.where
         linear, quadratic = (int((space.degrees <= top).sum()) for top in (1, 2))
         if sums[0] < (needed := quadratic + 2 * linear):
@@ -59,7 +67,7 @@ class Evidence:
 
     def _options(self, smooth: bool) -> Options:
         zeros = self.task.scaling.to_scaled(0 * self._middle)
-        return Options(self._top_degree, None if smooth else zeros)
+        return Options(self._top_degree, None if smooth else zeros, local_degree=self._local_degree)
 
     def model(self, smooth: bool = False) -> Identified:
         """The best model of the data. A smooth one has no ramps."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import log
 
@@ -25,6 +26,8 @@ LEAST_SPREAD = 1e-5
 ROUNDING = 1e-22
 # A fit to stored rows chooses among this many monomials, or among the quadratic ones.
 ROW_BUDGET = 330
+# Where that leaves out this degree, each target may still have it in this many variables.
+LOCAL_DEGREE, LOCAL_VARIABLES = 4, 6
 # Outliers hide one another, so they are looked for this many times.
 OUTLIER_PASSES = 4
 # Keeps the normal equations regular, as a share of their diagonal.
@@ -163,6 +166,23 @@ def row_terms(points: Array, top_degree: int, zeros: Array | None, fineness: int
         return plain
     ramps = ramps_within(np.array([points.min(0), points.max(0)]), zeros, fineness)
     return Terms.union(size, (plain, np.arange(size)), (ramps, np.arange(size)))[0]
+
+
+def local_terms(
+    fit: Regression, moments: Callable[[Terms, slice], Moments], top_degree: int
+) -> Terms:
+    """Those of `fit`, and for each target the best monomials in the few variables that it needs.
+
+    With many variables the budget ends at a low degree, but most targets depend on few of them.
+    """
+    size, same = fit.terms.variables, np.arange(fit.terms.variables)
+    shares = np.square(fit.weights) * fit.gram.diagonal() @ (fit.terms.exponents[:, :size] > 0)
+    parts, local = [(fit.terms, same)], monomials(LOCAL_VARIABLES, min(top_degree, LOCAL_DEGREE))
+    for row, own in enumerate(np.sort(np.argsort(-shares)[:, :LOCAL_VARIABLES])):
+        chosen = fit.terms.subset(fit.chosen[row] | (fit.terms.complexity <= 1))
+        terms = Terms.union(size, (chosen, same), (local, own))[0]
+        parts.append((choose_terms(moments(terms, slice(row, row + 1)), 1).terms, same))
+    return Terms.union(size, *parts)[0]
 
 
 def without_outliers(fit: Regression, points: Array, targets: Array, weights: Array) -> Array:

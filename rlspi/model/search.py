@@ -22,7 +22,7 @@ import numpy as np
 from rlspi._ext.doubling import radius
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
-from rlspi.model import subspace
+from rlspi.model import extended, subspace
 from rlspi.model.identified import Identified
 from rlspi.model.refine import (
     Estimate,
@@ -35,10 +35,18 @@ from rlspi.model.refine import (
     with_lag,
     without_corrections,
 )
-from rlspi.model.regression import Moments, Regression, choose_terms, row_terms, without_outliers
+from rlspi.model.regression import (
+    LOCAL_DEGREE,
+    Moments,
+    Regression,
+    choose_terms,
+    local_terms,
+    row_terms,
+    without_outliers,
+)
 from rlspi.model.robust import NEGLIGIBLE, are_inliers
 from rlspi.model.system import System, mean_slopes
-from rlspi.model.terms import monomials
+from rlspi.model.terms import Terms, monomials
 from rlspi.model.validation import HeldOut, Score, Validation, strays
 
 # A regression that leaves less than this share of each change in state needs no rival, and one
@@ -68,6 +76,8 @@ MOST_HIDDEN, MOST_STATES, PATIENCE = 9, 24, 2
 LEAST_MEMORY, STRONG_MEMORY = 0.03, 0.2
 # Before any hidden state, that is asked of this many rows of the past.
 RECENT = 4
+# With more outputs than this, extended least squares stands in for the prediction-error method.
+MANY_OUTPUTS = 8
 # Free runs are fitted with up to this many hidden states, if their errors are over this many times
 # those of one step. Such a fit is the less efficient, so it must lower the score by this much more.
 FREE_RUN_HIDDEN, DRIFT, FREE_RUN_GAIN = 2, 2.0, 0.2
@@ -86,11 +96,15 @@ MOST_CURVED = 24
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """`zeros` is where the user's own zero of each variable lies, or None to allow no ramps."""
+    """`zeros` is where the user's own zero of each variable lies, or None to allow no ramps.
+
+    Terms in a few variables may reach `local_degree`, if that is above `top_degree`.
+    """
 
     top_degree: int
     zeros: Array | None
     may_run_free: bool = True
+    local_degree: int = 0
 
 
 def search(
@@ -161,7 +175,8 @@ class _Search:
         self.everything, self.data = data, data.thinned(SEARCH_ROWS)
         self.options, self.summed = options, summed
         self.p, self.m = data.outputs.shape[1], data.inputs.shape[1]
-        self.lags = subspace.history(self.data)
+        self.lags, self.has_many = subspace.history(self.data), self.p > MANY_OUTPUTS
+        self.refine = extended.refine if self.has_many else refine
         points, changes, weights = _transitions(self.data)
         plain = row_terms(points, options.top_degree, None)
         first = choose_terms(Moments.of(plain, points, changes, weights), 1)
@@ -177,9 +192,8 @@ class _Search:
             curved = np.flatnonzero(curved & (first.terms.degrees > 1))[:MOST_CURVED]
             features = first.terms.features(np.hstack([self.cleaned.outputs, self.data.inputs]))
             self.delays = subspace.dead_times(self.cleaned, self.lags, features[:, curved])
-            self.is_open_loop = options.may_run_free and not subspace.has_feedback(
-                self.cleaned, self.lags
-            )
+            if options.may_run_free and not self.has_many:
+                self.is_open_loop = not subspace.has_feedback(self.cleaned, self.lags)
             horizon = _horizon(_as_system(first, self.reach))
             lead = min(int(self.delays.max()) + LEAD, self.lags)
         self._linear: dict[int, Estimate] = {}
@@ -211,7 +225,7 @@ class _Search:
         assert fit is not None
         if self.lags < 2 or fit.unexplained < CLEAN or self._leaves_white_errors(fit):
             return best.finish()
-        self.hints = fit.terms.subset(fit.terms.has_ramp)
+        self.hints = fit.terms if self.has_many else fit.terms.subset(fit.terms.has_ramp)
         score, estimate = self._state_space()
         runs_free = self.is_open_loop and len(self.data) > LONG_HORIZON * len(self.data.spans())
         if runs_free and (better := self._best_free_run(estimate)) is not None:
@@ -228,7 +242,9 @@ class _Search:
         )
         if self.delays.any():
             return False
-        return self.p * subspace.memory(self.data, errors, min(self.lags, RECENT)) < LEAST_MEMORY
+        return subspace.memory(self.data, errors, min(self.lags, RECENT)) < LEAST_MEMORY / len(
+            errors.T
+        )
 
     def _regressions(self) -> Iterator[tuple[_Candidate, Regression]]:
         points, changes, weights = _transitions(self.data, self.split)
@@ -251,6 +267,15 @@ class _Search:
                 _Candidate(score, partial(self._finish_regression, fit, validation)),
                 fit,
             )
+        degree = max(self.options.top_degree, self.options.local_degree)
+        if terms.degrees[smooth].max() < min(degree, LOCAL_DEGREE):
+
+            def sums(terms: Terms, targets: slice) -> Moments:
+                return Moments.of(terms, points, changes[:, targets], weights * self.inliers)
+
+            fit = choose_terms(sums(local_terms(fit, sums, degree), slice(None)), 1)
+            score, validation = self._score_regression(fit, self._spikes())
+            yield _Candidate(score, partial(self._finish_regression, fit, validation)), fit
         if self.summed is not None and not has_more:
             every = monomials(self.p + self.m, self.options.top_degree)
             yield self._summed(choose_terms(Moments.of(every, points, changes, weights), 1))
@@ -295,6 +320,9 @@ class _Search:
 
     def _grown(self, estimate: Estimate, caution: float) -> tuple[Score, Estimate]:
         """With as many rounds of curved terms as pay."""
+        if self.has_many:
+            curved = extended.refine(estimate, self.hints)
+            return self._score(curved), curved
         best = latest = estimate
         score, stale = self._score(best), 0
         rounds = ROUNDS if estimate.is_corrected else FREE_RUN_ROUNDS
@@ -320,7 +348,9 @@ class _Search:
                 self.data, self.delays, self.cleaned.outputs, self.reach, self.split.held
             )
             free = np.ones((order, len(system.terms) + self.p), bool)
-            self._linear[order] = whitened(refine(Estimate(system.stabilised(), readings, free)))
+            self._linear[order] = whitened(
+                self.refine(Estimate(system.stabilised(), readings, free))
+            )
         return self._linear[order]
 
     @cached_property
@@ -389,10 +419,13 @@ class _Search:
         rows = FINAL_WORK // (self.p * (int(trained.free.sum()) + system.order))
         data = self.everything.thinned(rows) if rows > SEARCH_ROWS else self.data
         guesses = self.cleaned.outputs if data is self.data else data.outputs
-        final = refine(trained.reweighed(Readings.of(data, system.delays, guesses, self.reach)))
+        final = self.refine(
+            trained.reweighed(Readings.of(data, system.delays, guesses, self.reach))
+        )
         if is_free_run and not self._runs_soundly(final.system):
             final = trained
-        ensemble = resampled(final, PAIRS, STANDARD_ERRORS)
+        draw = extended.resampled if self.has_many else resampled
+        ensemble = draw(final, PAIRS, STANDARD_ERRORS)
         final = with_corrections(final) if is_free_run else final
         rows, states = final.readings.rows, final.states[final.readings.rows]
         hidden = np.linalg.lstsq(

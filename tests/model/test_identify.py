@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
 import scipy.signal
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -277,3 +278,32 @@ def test_short_and_uneven_trials_give_a_model(seed):
 def test_the_tanks_fit_does_not_hang_on_a_few_rows(rows):
     training, test = recorded("cascaded_tanks.csv")
     assert rlspi.identify(*(signal[rows] for signal in training)).score(*test) > 75
+
+
+def many_outputs(rng, noise, delay=0):
+    """Twelve coupled lags, read with that much noise: A, the readings and the actions."""
+    a = scipy.linalg.expm(0.03 * rng.normal(size=(12, 12)) - 0.15 * np.eye(12))
+    b, u, x = 0.1 * rng.normal(size=(12, 12)), rng.uniform(-1, 1, (1500, 12)), np.zeros((1500, 12))
+    for t in range(delay, 1499):
+        x[t + 1] = a @ x[t] + b @ u[t - delay]
+    return a, x + noise * rng.normal(size=x.shape), u
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+def test_sensor_noise_does_not_bias_a_model_of_many_outputs(delay):
+    a, y, u = many_outputs(np.random.default_rng(0), 0.1, delay)
+    model = rlspi.identify(y, u)
+    assert model.delays == (delay,) * 12
+    naive = np.linalg.lstsq(np.c_[y[2:-1], u[2 - delay : -1 - delay]], y[3:])[0][:12]
+    assert abs(np.trace(model.linearize()[0][:12, :12] - a)) < 0.1 * abs(np.trace(naive - a))
+
+
+def test_a_cubic_is_found_among_too_many_variables_for_all_cubics():
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-1, 1, (900, 20)), rng.uniform(-1, 1, (900, 4))
+    after = 0.5 * x + 0.2 * (np.roll(x, 1, 1) - x) ** 3 + 0.1 * u.repeat(5, 1)
+    task = rlspi.Task((-np.ones(20), np.ones(20)), (-np.ones(4), np.ones(4)))
+    for limit, degree in ((None, 3), (2, 1)):
+        agent = rlspi.RLSPI(task, 0, max_degree=limit)
+        agent.fit(x, u, -(x**2).sum(1), after, improve=False)
+        assert (agent.model.noise.max() < 1e-6) == (degree == 3)
