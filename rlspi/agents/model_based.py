@@ -15,7 +15,8 @@ from rlspi._points import spread
 from rlspi._validation import LARGEST, Array, as_count, as_floats, as_rows, check_finite
 from rlspi.agents.base import Agent, reach, seeds
 from rlspi.agents.takeover import Takeover, new_supervisor
-from rlspi.data.sums import Statistics, choose_degree, layout
+from rlspi.data.sums import TOP_DEGREE, Statistics, choose_degree, layout
+from rlspi.design.confirmation import is_confirmed
 from rlspi.design.episodes import OWN
 from rlspi.design.evidence import Evidence
 from rlspi.design.outcome import Candidate, DesignError, Standing
@@ -63,11 +64,12 @@ class RLSPI(Agent):
             acts (the learned policy if there is none), and `fallback_active` is set.
         forgetting: In (0, 1]. Below 1, the memory is about `1 / (1 - forgetting)` samples.
         improve_every: Steps between improvements. "auto" improves at 250 steps and each time
-            they double, or twice in each memory's length. None leaves it to `improve`.
+            they double, unless the new data only confirms an exact model; with `forgetting`, twice
+            in each memory's length. None leaves it to `improve`.
         trial_length: Steps between resets in `learn`, or `math.inf`. By default 20, with long
             trials between if the plant has a `reset` of its own.
         max_degree: The top degree of the model. By default, the highest up to 8 that keeps
-            to 1,000 features. The data chooses the terms below it.
+            to 1,000 features, or 4 for a few variables at a time. The data chooses the terms.
     """
 
     _core: MomentLearner
@@ -88,7 +90,7 @@ class RLSPI(Agent):
     ) -> None:
         super().__init__(task, initial_policy, forgetting, improve_every, trial_length)
         degree = choose_degree(task.n_states + task.n_actions, max_degree)
-        self._settings["max_degree"] = degree
+        self._settings["max_degree"] = None if max_degree is None else degree
         self._layout = layout(task.n_states, task.n_actions, degree)
         scaling = task.scaling
         core = MomentLearner(
@@ -276,7 +278,9 @@ class RLSPI(Agent):
             or latest.probes is not self._probes
             or seen != (statistics.steps, statistics.samples)
         ):
-            latest = self._latest = Evidence(self._task, self._layout, statistics, self._probes)
+            local = self._settings["max_degree"] or TOP_DEGREE
+            latest = Evidence(self._task, self._layout, statistics, self._probes, local)
+            self._latest = latest
         return latest
 
     def _know_reward(self, function: Callable[[Array, Array], Any]) -> None:
@@ -310,9 +314,20 @@ class RLSPI(Agent):
         if self._core.steps >= self._core.due:
             self._reschedule()
             # At rest nothing is admitted, so there is nothing to improve on.
-            if not self._verdicts or self._core.samples != self.verdict.samples:
+            is_new = not self._verdicts or self._core.samples != self.verdict.samples
+            if is_new and not self._is_confirmed():
                 self.improve()
                 self._reschedule()
+
+    def _is_confirmed(self) -> bool:
+        """On its own schedule, it does not design the same regulator again."""
+        model, law = self._model, self.policy.law
+        if self._settings["improve_every"] != "auto" or self._memory < np.inf or model is None:
+            return False
+        is_regulator = self.verdict.passed and isinstance(law, PolynomialLaw)
+        return is_regulator and is_confirmed(
+            model.identified.system, self._layout, self._statistics(), self._task.scaling.box
+        )
 
     def _conclude(self) -> None:
         self._reschedule()

@@ -23,16 +23,17 @@ from rlspi.policy.laws import ControlLaw, NetworkLaw
 UNITS = 24
 CRITIC_UNITS = 32
 STRETCH, STRETCHES, T0, T1 = 4, 8, 0.5, 1.0
-RATE, CRITIC_RATE = 0.007, 0.01
+RATE, CRITIC_RATE = 0.012, 0.01
 FIRST_SPREAD = 2.0
-STEEPEST, RESTRAINT = 2.0, 0
+STEEPEST, RESTRAINT = 1.0, 0
 WALL = 1.0
 LIFE = 80
 WARM_UP = 50
 UNIT = 0.3
 ITERATIONS = 300
 ALWAYS = False
-FOCUS = 0.1
+FOCUS = 0.2
+EFFORT = 0
 L0, L1 = 1, 1
 
 
@@ -146,9 +147,11 @@ def _with_walls(problem: Reaching) -> tuple[Terms, Array]:
     ramps = np.c_[states, np.sort([feet, OPEN * OUTWARD[sides, 0]], 0).T]
     walls = Terms(2 * np.eye(size + 2 * len(ramps), dtype=np.intp)[size::2], ramps)
     same = np.arange(size)
-    terms, (own, added) = Terms.union(size, (problem.terms, same), (walls, same))
+    squares = Terms(2 * np.eye(size, dtype=np.intp))
+    terms, (own, added, square) = Terms.union(size, (problem.terms, same), (walls, same), (squares, same))
     weights = np.zeros((n + 1, len(terms)))
     weights[:, own] = problem.weights
     height = WALL * (problem.worst - problem.best) * (1 - problem.discount)
     weights[n, added] += height / PAST_DATA**2
+    weights[n, square[n:]] += EFFORT * height / WALL
     return terms, weights

@@ -20,6 +20,7 @@ CLEAR_GAIN = 0.5
 # Errors count relative to the cost, down to this quantile of the costs. A controller lives where
 # the cost is low, and a wall far away must not ripple there.
 LOW_COSTS = 0.25
+NEAR_GOAL = 0.01
 # The weights follow the fit, for this many passes.
 PASSES = 2
 # A policy runs along a wall, so it is placed this many times more finely than a kink in a model.
@@ -53,9 +54,20 @@ def fit_cost(
     fit = choose_terms(summed, 2)
     scale, quadratic = float(np.sqrt(fit.spread[0])) or 1.0, int((summed.terms.degrees <= 2).sum())
     is_rough = fit.unexplained > SMOOTH and fit.terms.degrees.max() > 2
-    if is_rough and options.zeros is not None and len(rows) > ROWS_PER_TERM * quadratic:
-        fit = _with_ramps(fit, points, rewards, weights, options)
+    if is_rough and len(rows) > ROWS_PER_TERM * quadratic:
+        refit = _exact_where_low if options.zeros is None else _with_ramps
+        fit = refit(fit, points, rewards, weights, options)
     return Cost(fit.terms, -fit.weights[0] / scale, origin, scale)
+
+
+def _exact_where_low(
+    smooth: Regression, points: Array, rewards: Array, weights: Array, options: Options
+) -> Regression:
+    """A kink far away would ripple at the goal, and move it."""
+    costs, terms = rewards.max() - rewards[:, 0], row_terms(points, options.top_degree, None)
+    if not NEAR_GOAL: return smooth
+    weights = weights / np.sqrt(costs / costs.max() + NEAR_GOAL)
+    return choose_terms(Moments.of(terms, points, rewards, weights / weights.mean()), 2)
 
 
 def _with_ramps(
