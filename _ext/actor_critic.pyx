@@ -2,7 +2,7 @@
 
 The critic V stands for the cost after a run. Every few steps, the cost to go and its slope in the
 state are each blended with the critic's own, as in TD(lambda). The policy descends that cost by
-the exact gradient through the model, and the critic is fitted to it. Leaving the limits has no
+the gradient through the model, and the critic is fitted to it. Leaving the limits has no
 gradient, so before an exit the slope is the critic's alone.
 """
 
@@ -19,11 +19,11 @@ N_LANES = LANES
 
 
 cdef class ActorCritic:
-    """`jacobian` is that of the rollout's dynamics. V is `level + unit * critic`.
+    """`jacobian` is that of the rollout's dynamics. V is `least + unit * critic`.
 
-    A run has `stretches` of `stretch` steps. Slopes are cut to the length `steepest`.
-    An action that is wanted beyond its bounds is pulled back by `restraint`
-    times the excess, or it would have no gradient ever again.
+    A run has `stretches` of `stretch` steps. Slopes are cut to the length `steepest`. A step counts
+    by 1 / (focus + critic), and the policy also pays `move_weight` times the square of each change
+    of action.
     """
 
     cdef Arena arena
@@ -31,8 +31,7 @@ cdef class ActorCritic:
     cdef Polynomials jacobian
     cdef Network actor, critic
     cdef Py_ssize_t n, m, stretch, steps, stride, at_tally, at_record
-    cdef double least, focus, level, unit, steepest, restraint
-    cdef public double leak
+    cdef double least, unit, steepest, focus, move_weight
     cdef double *path
     cdef double *record
     cdef double *later
@@ -47,13 +46,13 @@ cdef class ActorCritic:
 
     def __init__(
         self, Rollout rollout not None, Polynomials jacobian not None, Network actor not None,
-        Network critic not None, *, stretch, stretches, level, unit, steepest, restraint, least, focus,
+        Network critic not None, *, stretch, stretches, least, unit, steepest, focus, move_weight,
     ):
         self.arena, self.rollout, self.jacobian = Arena(), rollout, jacobian
         self.actor, self.critic, self.n, self.m = actor, critic, rollout.states, rollout.actions
         self.stretch, self.steps = stretch, stretch * stretches
-        self.level, self.unit, self.steepest, self.restraint = level, unit, steepest, restraint
-        self.least, self.focus = least, focus
+        self.least, self.unit, self.steepest = least, unit, steepest
+        self.focus, self.move_weight = focus, move_weight
         # Each step keeps (x, u), the tally of the step that led there, and the actor's record.
         self.at_tally = (self.n + self.m) * LANES
         self.at_record = self.at_tally + TALLY_ROWS * LANES
@@ -119,8 +118,8 @@ cdef class ActorCritic:
         cdef double error[LANES]
         cdef Py_ssize_t i, k
         for k in range(LANES):
-            value = self.level + self.unit * out[k]
-            self.weight[k] = 1 / (self.focus + max(value - self.least, 0) / self.unit)
+            value = self.least + self.unit * out[k]
+            self.weight[k] = 1 / (self.focus + max(out[k], 0.0))
             error[k] = is_known * going[k] * self.weight[k] * (value - self.to_go[k]) / self.unit
             self.to_go[k] = value + trace * (self.to_go[k] - value)
         cdef const double *slope = self.critic.backward(
@@ -138,10 +137,8 @@ cdef class ActorCritic:
         """Take the cost to go and its slope back over the step from z."""
         cdef Py_ssize_t n = self.n, i, k
         cdef const double *tally = z + self.stride + self.at_tally
-        cdef const double *wanted = z + self.at_record + self.actor.at_outputs
         cdef double *later = self.later
-        cdef double *pull = self.q + n * LANES
-        cdef double discount = self.rollout.discount, excess
+        cdef double discount = self.rollout.discount
         cdef double share[LANES]
         clear(share, 1)
         for i in range(n):
@@ -159,14 +156,24 @@ cdef class ActorCritic:
             project(self.rollout.ties, z + self.stride, later, self.scratch)
         pull_back(self.jacobian, z, later, self.q, self.rows, self.scratch)
         add(later, self.q, n)
+        self.through_actor(z, gradient)
+
+    cdef void through_actor(self, const double *z, double *gradient) noexcept nogil:
+        cdef const double *record = z + self.at_record
+        cdef const double *u = z + self.n * LANES
+        # Before the first step and after the last, the action is taken to stay.
+        cdef const double *before = u if z == self.path else u - self.stride
+        cdef double *pull = self.q + self.n * LANES
+        cdef double share[LANES]
+        cdef Py_ssize_t k
         for k in range(self.m * LANES):
-            excess = wanted[k] - z[n * LANES + k]
-            if excess != 0:
-                pull[k] = self.restraint * excess + (self.leak * pull[k] if pull[k] * excess > 0 else 0)
+            pull[k] += 2 * self.move_weight * (2 * u[k] - before[k] - u[self.stride + k])
+            # An action beyond its bound has no gradient, and would stay there for ever. So a pull
+            # that would bring it back counts.
+            pull[k] = pull[k] if pull[k] * (record[self.actor.at_outputs + k] - u[k]) >= 0 else 0
         for k in range(LANES):
             share[k] = self.sound[k] * self.weight[k]
         add(
-            later,
-            self.actor.backward(z + self.at_record, pull, share, gradient, self.scratch),
+            self.later, self.actor.backward(record, pull, share, gradient, self.scratch),
             self.actor.inputs,
         )

@@ -78,9 +78,10 @@ def propose(
         outcome = _unproven(problem, outcome, refutation)
     else:
         challenger = _scout(problem, standing) or Challenger(newest, problem.trial_length)
-    tried = [verified(law) for law in known if may_pass(law)]
-    if passed := [each for each in tried if isinstance(each, Candidate)]:
-        return replace(min(passed, key=lambda each: each.cost), challenger=challenger)
+    # The challenger comes first: it was chosen over the policy, when they were last compared.
+    for tried in map(verified, filter(may_pass, known)):
+        if isinstance(tried, Candidate):
+            return replace(tried, challenger=challenger)
     outcome.challenger = challenger
     raise outcome
 

@@ -47,7 +47,7 @@ GAIN, SURE, ROUNDING, ENSEMBLE_LOSS = 0.05, 3.0, 1e-6, 0.25
 LEGS, LEAST_DRIFT, UNDIMINISHED = 8, 0.002, 0.97
 # A run may end this many half-widths outside the bounds.
 SLACK = 0.02
-# A run has settled if it moves by under this many half-widths, seen after these further steps.
+# A run has settled if its state and action move by under this many half-widths, seen after these further steps.
 SETTLED, GLANCES = 0.1, (7, 30)
 # `q` follows a run for this many horizons.
 Q_HORIZONS = 5
@@ -249,7 +249,8 @@ class Reaching(ControlProblem):
             ends = runs.ends[trial.succeeded]
             later = [self.run(self.kernel_of(law), ends, steps).ends for steps in GLANCES]
             path = np.array([ends, *later])[..., :p]
-            moving = float((np.ptp(path, axis=0).max(1) >= SETTLED).mean())
+            actions = np.array([self.kernel_of(law)(states) for states in path])
+            moving = float((np.ptp(np.dstack([path, actions]), axis=0).max(1) >= SETTLED).mean())
             if moving > 1 - self.required:
                 reason += f" {moving:.0%} of its runs keep moving there."
             else:

@@ -20,7 +20,8 @@ CLEAR_GAIN = 0.5
 # Errors count relative to the cost, down to this quantile of the costs. A controller lives where
 # the cost is low, and a wall far away must not ripple there.
 LOW_COSTS = 0.25
-NEAR_GOAL = 0.01
+# Without ramps, errors count by the root of the cost, down to this share of the highest.
+NEAR_GOAL = 0.03
 # The weights follow the fit, for this many passes.
 PASSES = 2
 # A policy runs along a wall, so it is placed this many times more finely than a kink in a model.
@@ -65,7 +66,6 @@ def _exact_where_low(
 ) -> Regression:
     """A kink far away would ripple at the goal, and move it."""
     costs, terms = rewards.max() - rewards[:, 0], row_terms(points, options.top_degree, None)
-    if not NEAR_GOAL: return smooth
     weights = weights / np.sqrt(costs / costs.max() + NEAR_GOAL)
     return choose_terms(Moments.of(terms, points, rewards, weights / weights.mean()), 2)
 
