@@ -3,7 +3,8 @@
 The critic V stands for the cost after a run. Every few steps, the cost to go and its slope in the
 state are each blended with the critic's own, as in TD(lambda). The policy descends that cost by
 the gradient through the model, and the critic is fitted to it. Leaving the limits has no
-gradient, so before an exit the slope is the critic's alone.
+gradient. Before a goal, the slope is therefore the critic's alone, and before any other exit the
+steps' own costs must show the way back.
 """
 
 from libc.math cimport sqrt
@@ -12,7 +13,7 @@ from rlspi._ext.arrays cimport Arena, copy
 from rlspi._ext.matrix cimport add, add_product, clear
 from rlspi._ext.network cimport Network
 from rlspi._ext.poly cimport Polynomials
-from rlspi._ext.rollout cimport COST, TALLY_ROWS, WEIGHT, Rollout, project, pull_back
+from rlspi._ext.rollout cimport COST, SIDE, TALLY_ROWS, WEIGHT, Rollout, project, pull_back
 from rlspi._ext.simd cimport LANES, clip
 
 N_LANES = LANES
@@ -23,7 +24,7 @@ cdef class ActorCritic:
 
     A run has `stretches` of `stretch` steps. Slopes are cut to the length `steepest`. A step counts
     by 1 / (focus + critic), and the policy also pays `move_weight` times the square of each change
-    of action.
+    of action. `goals` is 1 for each side of the limits that is one.
     """
 
     cdef Arena arena
@@ -39,14 +40,16 @@ cdef class ActorCritic:
     cdef double *rows
     cdef double *scratch
     cdef double *ones
+    cdef double *goals
     cdef double to_go[LANES]
     cdef double weight[LANES]
-    # 1 where the slope in `later` is that of the cost to go, and 0 where an exit has broken it.
+    # 1 where the slope in `later` is that of the cost to go, and 0 after an exit or before a goal.
     cdef double sound[LANES]
 
     def __init__(
         self, Rollout rollout not None, Polynomials jacobian not None, Network actor not None,
-        Network critic not None, *, stretch, stretches, least, unit, steepest, focus, move_weight,
+        Network critic not None, goals, *, stretch, stretches, least, unit, steepest, focus,
+        move_weight,
     ):
         self.arena, self.rollout, self.jacobian = Arena(), rollout, jacobian
         self.actor, self.critic, self.n, self.m = actor, critic, rollout.states, rollout.actions
@@ -64,7 +67,7 @@ cdef class ActorCritic:
         self.scratch = self.arena.zeros(
             max(rollout.scratch_size, jacobian.scratch_size, actor.rows, critic.rows) * LANES
         )
-        self.ones = self.arena.floats([1] * LANES)
+        self.ones, self.goals = self.arena.floats([1] * LANES), self.arena.floats(goals)
 
     def __call__(
         self, double[:, ::1] states, double[::1] going, double trace, double[::1] of_actor,
@@ -149,6 +152,8 @@ cdef class ActorCritic:
                 tally[COST * LANES + k] + discount * tally[WEIGHT * LANES + k] * self.to_go[k]
             )
             later[n * LANES + k] = 1
+            if tally[WEIGHT * LANES + k] != z[self.at_tally + WEIGHT * LANES + k]:
+                share[k], self.sound[k] = 0, 1 - self.goals[<int>tally[SIDE * LANES + k]]
         for i in range(n):
             for k in range(LANES):
                 later[i * LANES + k] *= share[k]

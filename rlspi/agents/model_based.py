@@ -39,7 +39,7 @@ NO_EVIDENCE = ("samples", "excitation")
 # regulator, as samples near its own actions are then worth the most.
 EXPLORATION, REGULATOR_EXPLORATION = 0.8, 0.4
 # Under a global law that works it is less still, so that the episodes count as the law's own.
-GLOBAL_EXPLORATION = 0.8 * OWN
+GLOBAL_EXPLORATION = 0.6 * OWN
 # A reward that is known as a function is asked at this many points, and this many more for each
 # quadratic term.
 PROBES, PROBES_PER_TERM = 1024, 3

@@ -13,9 +13,9 @@ from rlspi.design.manifold import Manifold
 from rlspi.design.outcome import DesignError
 from rlspi.model import excitation
 from rlspi.model.identified import Identified
-from rlspi.model.regression import Moments, choose_terms, row_terms
+from rlspi.model.regression import GLOBAL_TERMS, Moments, choose_terms, row_terms
 from rlspi.model.reward import Cost, fit_cost
-from rlspi.model.search import Options, search, unvalidated
+from rlspi.model.search import CLEAN, LEAST_ROWS, Options, search, unvalidated
 from rlspi.model.terms import monomials
 from rlspi.task import Task
 
@@ -25,7 +25,6 @@ OWN_NOISE = 1e-10
 LEAST_MOTION = 0.01
 # A state is at its bound within this many half-widths, which allows for single precision. Steps
 # there are left out only if this share of all steps remains.
-GLOBAL_TERMS = 30
 AT_BOUND, LEAST_INSIDE = 1e-6, 0.5
 
 
@@ -86,7 +85,7 @@ class Evidence:
 
     @cached_property
     def manifold(self) -> Manifold:
-        return Manifold(self.statistics.visited)
+        return Manifold(self.statistics.visited, self._regression.unexplained > CLEAN)
 
     @cached_property
     def global_model(self) -> Identified:
@@ -97,7 +96,7 @@ class Evidence:
         n, size, rows = self.task.n_states, len(self._middle), self.statistics.rows
         ends = np.array([rows[:, :n], rows[:, size : size + n]]) - self._middle[:n]
         inside = (np.abs(ends[..., self.manifold.free]) < 1 - AT_BOUND).all((0, 2))
-        if inside.sum() <= LEAST_INSIDE * max(len(rows), min(self._moments.samples, 256)):
+        if inside.sum() < max(LEAST_INSIDE * len(rows), LEAST_ROWS):
             return self.model(smooth=True)
         rows = rows[inside]
         points, changes = rows[:, :size].copy(), rows[:, size : size + n] - rows[:, :n]

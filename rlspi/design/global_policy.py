@@ -14,7 +14,7 @@ from rlspi import _monomials
 from rlspi._ext.poly import Polynomials
 from rlspi.design.episodes import LEAST_SUCCESSES, OWN, Record, record_of
 from rlspi.design.evidence import Evidence
-from rlspi.design.frontier import beyond, is_advancing, open_sides
+from rlspi.design.frontier import BEST, beyond, is_advancing, open_sides
 from rlspi.design.outcome import Candidate, Challenger, DesignError, Standing
 from rlspi.design.reaching import IGNORED, Reaching
 from rlspi.design.training import train
@@ -136,6 +136,12 @@ def _rewards_leaving(problem: Reaching) -> bool:
     free, rng = problem.evidence.manifold.free, np.random.default_rng(0)
     if not free.any():
         return False
+    if len(real := problem.real_costs):
+        # A fit to a narrow peak bends every way, so the best real rewards must lie far out too.
+        states = problem.evidence.statistics.rows[:, : problem.p][:, free]
+        out = np.square((states - states.mean(0)) / states.std(0)).sum(1)
+        if out[real <= np.quantile(real, BEST)].mean() < out.mean():
+            return False
     # Shuffled apart, the free states cannot stand in for the tied ones.
     states = problem.visited.copy()
     states[:, free] = rng.permuted(states[:, free], axis=0)

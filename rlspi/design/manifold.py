@@ -22,7 +22,7 @@ class Manifold:
         free: Which states are in no equation.
     """
 
-    def __init__(self, states: Array) -> None:
+    def __init__(self, states: Array, may_be_noisy: bool = True) -> None:
         self.n = n = states.shape[1]
         space = _monomials.space(n, 2)
         mean, spread = states.mean(0), states.std(0) + 1e-12
@@ -30,9 +30,11 @@ class Manifold:
         sizes = np.linalg.norm(features, axis=0) + 1e-300
         triangle = np.asarray(np.linalg.qr(features / sizes, mode="r"))
         left = np.abs(triangle.diagonal())
-        # States that merely move together would pass for noisy ties of degree 2.
+        # States that merely move together would pass for noisy ties of degree 2. One exact tie
+        # shows that the sensors are clean.
         together = ((left > EXACT) & (left < 3 * NOISY))[space.degrees == 1].any()
-        dependent = left < np.where((space.degrees == 2) & ~together, NOISY, EXACT)
+        is_noisy = may_be_noisy and not together and not (left < EXACT)[space.degrees == 2].any()
+        dependent = left < np.where((space.degrees == 2) & is_noisy, NOISY, EXACT)
         self._leads = np.zeros((0, n), np.intp)
         equations = np.zeros((0, space.size))
         for lead in np.flatnonzero(dependent):

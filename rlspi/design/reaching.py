@@ -26,7 +26,7 @@ from rlspi.policy.laws import ControlLaw, LookaheadLaw, NetworkLaw
 PAST_BOX, PAST_DATA, FURTHEST_HIDDEN = 0.25, 0.15, 100.0
 # A law is verified from this many visited states, and trained from up to this many.
 STARTS, TRAINING_STARTS = 64, 512
-# For each of the latter, it is also trained from this many starts of real episodes.
+# About this share of either are starts of real episodes.
 FIRSTS = 0.3
 # A run lasts this many time constants of the discount, within these numbers of steps.
 TIME_CONSTANTS, HORIZONS = 2, (100, 1000)
@@ -35,6 +35,8 @@ GOAL = 0.1
 # A run keeps its goal if its mean cost over this share of a horizon is within this share of the way
 # from the lowest cost in the data to the usual one.
 DWELL, NEAR = 0.25, 0.2
+# It must also be within this many half-widths of a sample that really cost so little.
+SEEN = 0.5
 # A real episode has this many horizons to reach the goal and keep it.
 TRIAL_HORIZONS = 1.25
 # The cost ignores the state if other states change it by less than this.
@@ -83,6 +85,10 @@ class Reaching(ControlProblem):
         self.visited = statistics.visited[inside] if inside.sum() > 1 else statistics.visited
         self.actions = self.box[:, n:].mean(0) + spread(len(self.visited), self.m)
         self.costs = self.step_costs(self.visited)
+        # A fit may overshoot, for an action that was never taken in that state.
+        self.real_costs = (self.cost.origin - statistics.rows[:, -2]) / self.cost.scale
+        if cost is None and len(self.real_costs) and not len(evidence.probes):
+            self.costs = self.costs.clip(self.real_costs.min(), self.real_costs.max())
         self.horizon = int(np.clip(TIME_CONSTANTS * forever, *HORIZONS))
         self.dwell, self.trial_length = (int(k * self.horizon) for k in (DWELL, TRIAL_HORIZONS))
 
@@ -108,19 +114,30 @@ class Reaching(ControlProblem):
 
     @cached_property
     def goal_cost(self) -> float:
-        """The most that a step at the goal costs. A fit may overshoot the best real reward."""
+        """The most that a step at the goal costs."""
         if self.ignores_state():
             return np.inf
-        rows, size = self.evidence.statistics.rows, self.p + self.m
-        fitted = self.cost.terms.kernel(self.cost.weights[None])(rows[:, :size])
-        least = max(fitted.min(), (self.cost.origin - rows[:, -2].max()) / self.cost.scale)
+        least = self.costs.min()
+        if len(rows := self.evidence.statistics.rows):
+            fitted = self.cost.terms.kernel(self.cost.weights[None])(rows[:, : self.p + self.m])
+            least = max(fitted.min(), self.real_costs.min())
         # A good policy's own data would drag the plain mean down to the goal.
         usual = self.costs[self._spread_out].mean()
         return float(least + NEAR * abs(usual - least))
 
     def keeps_goal(self, law: Law, states: Array) -> NDArray[np.bool_]:
+        """Whether each run stays at a low cost, near where the real cost was low too."""
         runs, weight = self.run(law, states, self.dwell), 1 - self.discount**self.dwell
-        return (runs.sides < 0) & (runs.costs * (1 - self.discount) <= weight * self.goal_cost)
+        keeps = (runs.sides < 0) & (runs.costs * (1 - self.discount) <= weight * self.goal_cost)
+        if len(self._rewarded) and not self.ignores_state():
+            offsets = runs.ends[:, : self.p, None] - self._rewarded.T
+            keeps &= np.abs(offsets).max(1).min(1) < SEEN
+        return keeps
+
+    @cached_property
+    def _rewarded(self) -> Array:
+        rewarded = self.evidence.statistics.rows[self.real_costs <= self.goal_cost, : self.p]
+        return rewarded[:: 1 + len(rewarded) // len(self.visited)]
 
     def _new_rollout(self) -> Rollout:
         return self.rollout_of(self.dynamics)
@@ -132,7 +149,7 @@ class Reaching(ControlProblem):
     def ignores_state(self) -> bool:
         """Whether the reward, short of an ending, depends on the action alone."""
         moved = self.step_costs(np.roll(self.visited, len(self.visited) // 2, 0))
-        return bool(np.abs(moved - self.costs).max() < IGNORED)
+        return bool(np.abs(moved - self.step_costs(self.visited)).max() < IGNORED)
 
     def initial_conditions(self, outputs: Array) -> Array:
         queue = np.zeros((len(outputs), self.n - self.model.system.order))
@@ -143,13 +160,17 @@ class Reaching(ControlProblem):
         return _far_apart(self.visited, min(TRAINING_STARTS, len(self.visited) // 2))
 
     @cached_property
-    def training_starts(self) -> Array:
-        """States from all over the data, and those in which episodes began."""
+    def _firsts(self) -> Array:
+        """The states in which real episodes began."""
         rows = self.evidence.statistics.rows
-        firsts = rows[np.roll(breaks(rows, self.p), 1), : self.p]
-        count = int(FIRSTS * len(self._spread_out))
-        firsts = firsts[np.linspace(0, len(firsts) - 1, count).astype(int)]
-        return self.initial_conditions(np.vstack([self.visited[self._spread_out], firsts]))
+        firsts: Array = rows[np.roll(breaks(rows, self.p), 1), : self.p]
+        return firsts
+
+    @cached_property
+    def training_starts(self) -> Array:
+        states = self.visited[self._spread_out]
+        firsts = _evenly(self._firsts, int(FIRSTS * len(states)))
+        return self.initial_conditions(np.vstack([states, firsts]))
 
     @cached_property
     def _unseen(self) -> Array:
@@ -157,13 +178,19 @@ class Reaching(ControlProblem):
 
         Exploration leaves the plant in states that nothing could save, so those are no fair test.
         Each is as far as can be from those before it, or a good policy's own data would crowd out
-        the hard ones.
+        the hard ones. Some are where episodes began: at rest at the bottom, a law may stick.
         """
         low, high = self.limits[:, : self.p]
-        out = np.abs(2 * self.visited - low - high) / (high - low)
-        out = out[:, self.evidence.manifold.free].max(1, initial=0)
-        inner = self.visited[out <= np.median(out)]
-        return self.initial_conditions(inner[::-1][_far_apart(inner[::-1], STARTS)])
+        out, first_out = (
+            (np.abs(2 * x - low - high) / (high - low))[:, self.evidence.manifold.free].max(
+                1, initial=0
+            )
+            for x in (self.visited, self._firsts)
+        )
+        inner, firsts = self.visited[out <= (most := np.median(out[self._spread_out]))], self._firsts
+        firsts = _evenly(firsts[first_out <= most], int(FIRSTS * STARTS))
+        states = inner[::-1][_far_apart(inner[::-1], STARTS - len(firsts))]
+        return self.initial_conditions(np.vstack([states, firsts]))
 
     def baseline(self, law: ControlLaw) -> Trial:
         runs = self.run(self.kernel_of(law), self._unseen, self.horizon)
@@ -268,6 +295,10 @@ class Reaching(ControlProblem):
         costs = self.costs_after(law, z, Q_HORIZONS * self.horizon)
         values: Array = self.cost.origin / (1 - self.discount) - self.cost.scale * costs
         return values
+
+
+def _evenly(points: Array, count: int) -> Array:
+    return points[np.linspace(0, len(points) - 1, count if len(points) else 0).astype(int)]
 
 
 def _far_apart(points: Array, count: int) -> Indices:

@@ -79,7 +79,7 @@ class Trainer:
         terms, weights = _shaped(problem, step_span)
         self.kernel = ActorCritic(
             problem.rollout_of(terms.kernel(weights)),
-            *(terms.jacobian(weights), self.actor, self.critic),
+            *(terms.jacobian(weights), self.actor, self.critic, problem.goals),
             stretch=STRETCH,
             stretches=STRETCHES,
             least=problem.best,

@@ -16,6 +16,8 @@ from rlspi.model.robust import are_inliers
 from rlspi.model.terms import Terms, monomials, ramps_within
 
 MOST_TERMS = 200
+# A global policy goes between the data as well, where a fit with more terms than this is wild.
+GLOBAL_TERMS = 30
 # Each term beyond those that are forced needs this many samples.
 SAMPLES_PER_TERM = 3
 # A fit is good enough once this share of its target's sum of squares is left.

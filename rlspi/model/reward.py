@@ -8,7 +8,7 @@ import numpy as np
 
 from rlspi._validation import Array
 from rlspi.data.segments import weights_within_bounds
-from rlspi.model.regression import Moments, Regression, choose_terms, row_terms
+from rlspi.model.regression import GLOBAL_TERMS, Moments, Regression, choose_terms, row_terms
 from rlspi.model.search import SEARCH_ROWS, Options
 from rlspi.model.terms import Terms
 from rlspi.model.validation import EVERY
@@ -67,7 +67,7 @@ def _exact_where_low(
     """A kink far away would ripple at the goal, and move it."""
     costs, terms = rewards.max() - rewards[:, 0], row_terms(points, options.top_degree, None)
     weights = weights / np.sqrt(costs / costs.max() + NEAR_GOAL)
-    return choose_terms(Moments.of(terms, points, rewards, weights / weights.mean()), 2)
+    return choose_terms(Moments.of(terms, points, rewards, weights / weights.mean()), 2, most=GLOBAL_TERMS)
 
 
 def _with_ramps(
