@@ -31,7 +31,7 @@ cdef class ActorCritic:
     cdef Rollout rollout
     cdef Polynomials jacobian
     cdef Network actor, critic
-    cdef Py_ssize_t n, m, stretch, steps, stride, at_tally, at_record
+    cdef Py_ssize_t n, m, stretch, steps, stride, at_tally, at_sign, at_record
     cdef double least, unit, steepest, focus, move_weight
     cdef double *path
     cdef double *record
@@ -56,9 +56,11 @@ cdef class ActorCritic:
         self.stretch, self.steps = stretch, stretch * stretches
         self.least, self.unit, self.steepest = least, unit, steepest
         self.focus, self.move_weight = focus, move_weight
-        # Each step keeps (x, u), the tally of the step that led there, and the actor's record.
+        # Each step keeps (x, u), the tally of the step that led there, the sign with which its own
+        # cost counts, and the actor's record.
         self.at_tally = (self.n + self.m) * LANES
-        self.at_record = self.at_tally + TALLY_ROWS * LANES
+        self.at_sign = self.at_tally + TALLY_ROWS * LANES
+        self.at_record = self.at_sign + LANES
         self.stride = self.at_record + actor.rows * LANES
         self.path = self.arena.zeros((self.steps + 1) * self.stride)
         self.record = self.arena.zeros(critic.rows * LANES)
@@ -106,6 +108,8 @@ cdef class ActorCritic:
         copy(after, z, self.at_record)
         clear(tally + COST * LANES, 1)
         self.rollout.advance(after, tally, self.scratch, LANES)
+        for k in range(LANES):
+            z[self.at_sign + k] = -1 if self.scratch[n * LANES + k] < self.rollout.floor else 1
         if self.rollout.ties is not None:
             project(self.rollout.ties, after, NULL, self.scratch)
         for k in range(WEIGHT * LANES, (WEIGHT + 1) * LANES):
@@ -151,7 +155,7 @@ cdef class ActorCritic:
             self.to_go[k] = (
                 tally[COST * LANES + k] + discount * tally[WEIGHT * LANES + k] * self.to_go[k]
             )
-            later[n * LANES + k] = 1
+            later[n * LANES + k] = z[self.at_sign + k]
             if tally[WEIGHT * LANES + k] != z[self.at_tally + WEIGHT * LANES + k]:
                 share[k], self.sound[k] = 0, 1 - self.goals[<int>tally[SIDE * LANES + k]]
         for i in range(n):

@@ -5,7 +5,7 @@ the first states, which are the measured ones.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport fabs
+from libc.math cimport INFINITY, fabs
 from libc.string cimport memcpy
 
 from rlspi._ext.arrays cimport Arena
@@ -57,14 +57,15 @@ cdef class Rollout:
     A run ends where it leaves the box `limits`, at the cost that `exits` gives for that side.
     `ties` gives each equation that the first states obey, followed by its gradient, and every step
     is brought back onto them. With a `target`, (x - target)' value (x - target) stands for the
-    rest of a run.
+    rest of a run. A step that costs less than `floor` is taken to cost as much more.
     """
 
     def __init__(
         self, Polynomials dynamics not None, limits, exits, double discount, Polynomials ties=None,
-        target=None, value=None,
+        target=None, value=None, double floor=-INFINITY,
     ):
         self.arena, self.dynamics, self.discount, self.ties = Arena(), dynamics, discount, ties
+        self.floor = floor
         self.states = dynamics.outputs - 1
         self.actions = dynamics.inputs - self.states
         self.low, self.high = self.arena.floats(limits[0]), self.arena.floats(limits[1])
@@ -182,10 +183,12 @@ cdef inline void step(
     cdef int n = self.states, i, k, side
     cdef double *weight = tally + WEIGHT * lanes
     cdef double low, high, moved, inside, total = 0, discount = self.discount
+    cdef double cost, mirror = 2 * self.floor
     cdef double outside[LANES]
     evaluate(self.dynamics, z, scratch, scratch + (n + 1) * lanes, lanes)
     for k in range(lanes):
-        tally[COST * lanes + k] += weight[k] * scratch[n * lanes + k]
+        cost = scratch[n * lanes + k]
+        tally[COST * lanes + k] += weight[k] * max(cost, mirror - cost)
         outside[k] = 0
     for k in range(lanes if discount < 1 else 0):
         weight[k] = max(weight[k] * discount, LEAST_WEIGHT) if weight[k] != 0 else 0

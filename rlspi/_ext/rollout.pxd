@@ -13,7 +13,7 @@ cdef class Rollout:
     cdef Polynomials dynamics, ties
     cdef int states, actions
     cdef Py_ssize_t scratch_size
-    cdef double discount
+    cdef double discount, floor
     cdef double *low
     cdef double *high
     cdef double *exits

@@ -17,6 +17,7 @@ class Rollout:
         ties: Polynomials | None = None,
         target: Array | None = None,
         value: Array | None = None,
+        floor: float = ...,
     ) -> None: ...
     def run(
         self, law: Law, starts: Array, horizon: int, radius: float = 0, hold: int = 1

@@ -48,7 +48,7 @@ def beyond(problem: Reaching) -> Reaching:
     hopeful = Reaching(problem.evidence, problem.model, cost, BOLDNESS)
     sides, p = open_sides(problem), problem.p
     hopeful.limits[:, :p][sides] = hopeful.limits[:, :p].clip(*problem.box[:, :p])[sides]
-    hopeful.goals[:, :p] = sides
+    hopeful.goals[:, :p], hopeful.floor = sides, -np.inf
     hopeful.exits[hopeful.goals] = hopeful.best
     return hopeful
 

@@ -39,6 +39,9 @@ DWELL, NEAR = 0.25, 0.2
 SEEN = 0.5
 # A real episode has this many horizons to reach the goal and keep it.
 TRIAL_HORIZONS = 1.25
+# Between the data, a fit may promise anything. A cost that is lower than any in the data, by this
+# share of their range, counts the worse the lower it is.
+TOO_GOOD = 0.1
 # The cost ignores the state if other states change it by less than this.
 IGNORED = 1e-3
 # A law must win this share of what a baseline leaves to be won, by this many standard errors, and
@@ -81,14 +84,20 @@ class Reaching(ControlProblem):
         self.limits[:, :p] = OUTWARD * np.minimum(
             OUTWARD * self.box[:, :p] + PAST_BOX, OUTWARD * statistics.alive + past_data
         )
+        rows = statistics.rows
         inside = (statistics.visited == statistics.visited.clip(*self.limits[:, :p])).all(1)
         self.visited = statistics.visited[inside] if inside.sum() > 1 else statistics.visited
         self.actions = self.box[:, n:].mean(0) + spread(len(self.visited), self.m)
         self.costs = self.step_costs(self.visited)
-        # A fit may overshoot, for an action that was never taken in that state.
-        self.real_costs = (self.cost.origin - statistics.rows[:, -2]) / self.cost.scale
-        if cost is None and len(self.real_costs) and not len(evidence.probes):
-            self.costs = self.costs.clip(self.real_costs.min(), self.real_costs.max())
+        self.real_costs, self.floor = (self.cost.origin - rows[:, -2]) / self.cost.scale, -np.inf
+        self._lowest = self.costs.min()
+        if cost is None and len(rows):
+            # The fit of a narrow peak falls short of it, or overshoots.
+            fitted = self.cost.terms.kernel(self.cost.weights[None])(rows[:, : p + self.m])
+            self._lowest = max(fitted.min(), self.real_costs.min())
+            if not len(evidence.probes):
+                self.costs = self.costs.clip(self.real_costs.min(), self.real_costs.max())
+                self.floor = fitted.min() - TOO_GOOD * max(np.ptp(fitted), IGNORED)
         self.horizon = int(np.clip(TIME_CONSTANTS * forever, *HORIZONS))
         self.dwell, self.trial_length = (int(k * self.horizon) for k in (DWELL, TRIAL_HORIZONS))
 
@@ -117,13 +126,9 @@ class Reaching(ControlProblem):
         """The most that a step at the goal costs."""
         if self.ignores_state():
             return np.inf
-        least = self.costs.min()
-        if len(rows := self.evidence.statistics.rows):
-            fitted = self.cost.terms.kernel(self.cost.weights[None])(rows[:, : self.p + self.m])
-            least = max(fitted.min(), self.real_costs.min())
         # A good policy's own data would drag the plain mean down to the goal.
         usual = self.costs[self._spread_out].mean()
-        return float(least + NEAR * abs(usual - least))
+        return float(self._lowest + NEAR * abs(usual - self._lowest))
 
     def keeps_goal(self, law: Law, states: Array) -> NDArray[np.bool_]:
         """Whether each run stays at a low cost, near where the real cost was low too."""
@@ -144,7 +149,7 @@ class Reaching(ControlProblem):
 
     def rollout_of(self, dynamics: Polynomials) -> Rollout:
         ties = self.evidence.manifold.ties
-        return Rollout(dynamics, self.limits, self.exits, self.discount, ties)
+        return Rollout(dynamics, self.limits, self.exits, self.discount, ties, floor=self.floor)
 
     def ignores_state(self) -> bool:
         """Whether the reward, short of an ending, depends on the action alone."""

@@ -151,5 +151,6 @@ def _shaped(problem: Reaching, step_span: float) -> tuple[Terms, Array]:
     weights[n, places[1]] += step_span * heights
     if problem.ignores_state() and not problem.goals.any():
         weights[n, places[2]] += step_span * CENTRING
-        weights[n, 1 : 1 + p] -= 2 * step_span * CENTRING * np.median(problem.visited, 0)
+        middle = np.median(problem.visited, 0)
+        weights[n, : 1 + p] += step_span * CENTRING * np.r_[middle @ middle, -2 * middle]
     return terms, weights
