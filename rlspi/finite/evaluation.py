@@ -37,6 +37,8 @@ Method: TypeAlias = Literal["exact", "sarsa", "lstd"]
 # The parts of a sample whose disagreement measures its noise.
 BLOCKS = 8
 FEWEST_STEPS = 2 * BLOCKS
+# Visits to each state are counted at one step in this many: a prime, to be in step with no cycle.
+VISIT_STRIDE = 13
 
 
 def evaluate(
@@ -117,6 +119,8 @@ class Evaluator:
             self.shape, self.discount = self.sampler.shape, as_discount(discount)
             possible, terminal = np.ones(self.shape[0], bool), np.zeros(self.shape[0], bool)
         self.possible_pairs = np.repeat(possible, self.shape[1])
+        self._pooled: list[tuple[Any, Any]] = [(0, 0)] * BLOCKS
+        self._drawn = 0
         self.features = Features(features, self.shape, possible, terminal, method != "sarsa")
 
     @property
@@ -129,7 +133,7 @@ class Evaluator:
         if self.mdp is not None and not self.sampled:
             return Estimate(self._exact(self.mdp, policy, start), [])
         self.sampler.follow(policy)
-        self.endings = 0
+        self.endings, self.visits = 0, np.zeros(self.shape[0])
         if self.method == "lstd":
             return self._lstd(policy, start, steps, BLOCKS if blocks else 1)
         return self._sarsa(start, steps)
@@ -175,7 +179,12 @@ class Evaluator:
         for done in range(0, steps, size):
             chunk = self.sampler.draw(min(size, steps - done))
             self.endings += int(np.count_nonzero(chunk.successors < 0))
+            np.add.at(self.visits, chunk.pairs[::VISIT_STRIDE] // self.shape[1], 1.0)
             yield chunk
+
+    def is_short(self, steps: int) -> bool:
+        """Whether the last estimate, from that many new steps, rests on too few."""
+        return self.sampled and max(steps, self._drawn) < self.enough_steps(steps)
 
     def enough_steps(self, steps: int) -> float:
         """How long a sample must be to forget its starting weights, judged from the last `steps`.
@@ -207,17 +216,29 @@ class Evaluator:
         return Estimate(mean, means[1:])
 
     def _lstd(self, policy: Array, start: Array, steps: int, blocks: int) -> Estimate:
-        """LSTD-Q. The sample enters through its counts, so a step's cost is the same for any k."""
+        """LSTD-Q. The sample enters through its counts, so a step's cost is the same for any k.
 
-        def fit(counts: Matrix, earned: Array, anchor: Array) -> Array:
-            visits = counts @ np.ones(counts.shape[1])
-            each = 1 / np.maximum(visits, 1)
+        Where a pair leads and what it earns do not depend on the policy, so those come from all the
+        samples so far. Only the shares of the visits, D, come from this one.
+        """
+
+        def fit(counts: Matrix, earned: Array, recent: Matrix, anchor: Array) -> Array:
+            ones = np.ones(counts.shape[1])
+            visits = counts @ ones
+            each, mass = 1 / np.maximum(visits, 1), visits if tabular else recent @ ones
             moves = scale_rows(counts[:, 1:], each)
-            return self._solve(policy, visits / visits.sum(), moves, earned * each, anchor)
+            return self._solve(policy, mass / mass.sum(), moves, earned * each, anchor)
 
-        parts = [self._tally((steps + block) // blocks) for block in range(blocks)]
-        counts, earned = (sum(column[1:], column[0]) for column in zip(*parts, strict=True))
-        weights = fit(counts, earned, start)
+        tabular, parts = self.features.tabular, []
+        for block in range(blocks):
+            (counts, earned), (before, sofar) = (
+                self._tally((steps + block) // blocks),
+                self._pooled[block],
+            )
+            self._pooled[block] = compact(before + counts), sofar + earned
+            parts.append((*self._pooled[block], counts))
+        counts, earned, recent = (sum(column[1:], column[0]) for column in zip(*parts, strict=True))
+        weights, self._drawn = fit(counts, earned, recent, start), self._drawn + steps
         return Estimate(weights, [fit(*part, weights) for part in parts if blocks > 1])
 
     def _tally(self, steps: int) -> tuple[Matrix, Array]:

@@ -63,7 +63,8 @@ def soft_policy_iteration(
     Returns:
         A result whose history holds, for each iteration: `residual`, the RMS change that the
         evaluation asks of Q, centred in each state and relative to the spread of Q under the
-        uniform policy; `noise`, its standard error; `change`, the Euclidean distance between
+        uniform policy (when sampling, weighted by visits, and relative to the present spread if
+        that is more); `noise`, its standard error; `change`, the Euclidean distance between
         successive policies; `ratio`, the contraction ratio of successive changes; `temperature`
         (NaN if the operator has none); `damping`; and `steps`.
     """
@@ -108,6 +109,8 @@ def soft_policy_iteration(
         # The first iteration has no weights of its own policy's to compare with.
         first = iteration == 0
         estimate = run.last if first and initial_policy is None else run.estimate(policy, weights)
+        if sampled:
+            run.rescale(estimate.weights)
         residual = math.nan if first else run.distance(estimate.weights - weights)
         noise, used = run.noise(estimate), run.steps
         sound = not run.short and noise <= tol
@@ -130,7 +133,8 @@ def soft_policy_iteration(
         )
 
         if sampled:
-            calm = calm + 1 if run.informed and sound and residual <= 3 * tol else 0
+            is_small = residual <= min(3 * tol, tol + 3 * noise)
+            calm = calm + 1 if run.informed and sound and is_small else 0
             settled, within, nearly = calm == 2, 0.1 * change, 0.1 * change
         else:
             floor = ROUNDING * largest(q) / run.scale
@@ -146,7 +150,8 @@ def soft_policy_iteration(
             if cycle:
                 status = "cycled"
                 break
-        if not run.afford(double=not sound):
+        # While the residual stands clear of the noise, the present size still makes progress.
+        if not run.afford(double=run.short or not (sound or residual > 3 * noise)):
             break
 
     value = uniform_value = None
@@ -186,7 +191,7 @@ class _Run:
     def estimate(self, policy: Array, start: Array) -> Estimate:
         self.left -= self.steps
         self.last = self.evaluator.estimate(policy, start, self.steps)
-        self.short = self.evaluator.sampled and self.steps < self.evaluator.enough_steps(self.steps)
+        self.short = self.evaluator.is_short(self.steps)
         return self.last
 
     def afford(self, double: bool) -> bool:
@@ -211,9 +216,9 @@ class _Run:
                 break
             self.steps *= 2
         if self.informed and spread:
-            self.scale = spread
+            self.scale = self._uniform_scale = spread
             return weights
-        self.scale = largest(q) or 1.0
+        self.scale = self._uniform_scale = largest(q) or 1.0
         if not self.informed and (evaluator.sampled or not evaluator.features.tabular):
             warnings.warn(
                 "the uniform policy's Q does not tell the actions apart, so there is nothing to "
@@ -224,11 +229,23 @@ class _Run:
             self.left = min(self.left, self.steps)
         return weights
 
+    def rescale(self, weights: Array) -> None:
+        """Where rewards are sparse, a good policy's Q spreads far more than the uniform one's."""
+        q = self.evaluator.features.q(weights)[self.evaluator.live]
+        self.scale = max(self._uniform_scale, float(np.ptp(q, axis=1).mean()))
+
     def distance(self, weights: Array) -> float:
-        """The RMS of Phi w over the live states, centred in each, relative to the scale."""
-        q = self.evaluator.features.q(weights / self.scale)[self.evaluator.live]
+        """The RMS of Phi w over the live states, centred in each, relative to the scale.
+
+        A sample tells next to nothing of the states that it seldom visits, and they matter as
+        little to the policy's value, so there each state counts by its visits.
+        """
+        evaluator = self.evaluator
+        q = evaluator.features.q(weights / self.scale)[evaluator.live]
         q -= q.sum(1, keepdims=True) / q.shape[1]
-        return math.sqrt(np.vdot(q, q) / q.size)
+        if not evaluator.sampled:
+            return math.sqrt(np.vdot(q, q) / q.size)
+        return math.sqrt(np.average(np.square(q).mean(1), weights=evaluator.visits[evaluator.live]))
 
     def noise(self, estimate: Estimate) -> float:
         """The standard error of an estimate, in the units of `distance`."""

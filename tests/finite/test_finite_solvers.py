@@ -326,3 +326,12 @@ def test_dict_spaces_are_numbered_in_the_order_of_their_keys():
     env = wrappers.TransformAction(env, lambda u: u["go"], spaces.Dict(go=Toll.action_space))
     q = finite.evaluate(env, np.zeros(6), None, "lstd", 500, rng=0, discount=0.8).reshape(2, 3, 2)
     assert q[1, 0, 0] == pytest.approx(5, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["FrozenLake8x8-v1", "CliffWalking-v1"])
+def test_sampling_ends_with_the_exact_methods_value_within_a_small_budget(name):
+    mdp = finite.MDP.from_gymnasium(gymnasium.make(name), 0.99)
+    exact = finite.soft_policy_iteration(mdp, min_probability=0.01)
+    result = finite.soft_policy_iteration(mdp, evaluation="lstd", rng=0, max_steps=3 * 10**7)
+    assert result.status == "converged"
+    assert result.value == pytest.approx(exact.value, rel=0.01)
