@@ -28,21 +28,34 @@ flags = ["-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
 # .ci/sanitize chooses its own optimisation, through CFLAGS.
 if "-DRLSPI_SANITIZE" not in os.environ.get("CFLAGS", ""):
     flags += ["-O3", "-g0"]
-extensions = [
-    Extension(
-        f"rlspi._ext.{source.stem}",
-        [str(source)],
+if os.name == "nt":
+    flags = []
+
+
+def extension(name: str, *paths: str) -> Extension:
+    contraction = f"-ffp-contract={'fast' if name == 'simd' else 'off'}"
+    return Extension(
+        f"rlspi._ext.{name}",
+        list(paths),
         include_dirs=["_ext", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=[]
-        if os.name == "nt"
-        else [*flags, f"-ffp-contract={'fast' if source.stem == 'simd' else 'off'}"],
+        extra_compile_args=flags and [*flags, contraction],
         depends=headers,
     )
-    for source in sources
-]
 
-setup(
-    ext_modules=cythonize(extensions, compiler_directives=DIRECTIVES, build_dir="build/cython"),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+
+# Cython's code for memory views is compiled once, and not into every kernel.
+extensions = [extension("_shared")]
+extensions += [extension(source.stem, str(source)) for source in sources]
+
+if __name__ == "__main__":
+    setup(
+        ext_modules=cythonize(
+            extensions,
+            compiler_directives=DIRECTIVES,
+            build_dir="build/cython",
+            nthreads=os.cpu_count(),
+            shared_utility_qualified_name="rlspi._ext._shared",
+        ),
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )

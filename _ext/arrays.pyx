@@ -63,6 +63,9 @@ cdef bint try_vector(value, double *to, int size) noexcept:
             and cnp.PyArray_ISBEHAVED_RO(array)
         ):
             return False
+        if cnp.PyArray_IS_C_CONTIGUOUS(array):
+            copy(to, <double *>cnp.PyArray_DATA(array), size)
+            return True
         for i in range(size):
             to[i] = (<double *>cnp.PyArray_GETPTR1(array, i))[0]
         return True

@@ -70,7 +70,7 @@ cdef class ClassicLearner(EpsilonLearner):
         self.progress = <Progress *>self.arena.floats([UNTRIED, 0, 0, 0], "progress")
         self.previous = self.arena.zeros(self.policy.polynomials.terms)
         scratch = max(phi.scratch_size, self.policy.polynomials.scratch_size)
-        self.work = self.arena.zeros((phi.inputs + phi.outputs + 2 * scratch) * LANES)
+        self.work = self.arena.zeros((phi.inputs + 2 * scratch) * LANES)
 
     def buffers(self):
         omega = self.policy.polynomials.coefficients
@@ -86,10 +86,10 @@ cdef class ClassicLearner(EpsilonLearner):
         cdef const double *rewards = self.block + (2 * n + m) * LANES
         cdef double *after = self.work
         cdef double *u = after + n * LANES
-        cdef double *s = u + m * LANES
-        cdef double *then = s + size * LANES
+        cdef double *then = u + m * LANES
         cdef double *table = then + self.phi.scratch_size * LANES
-        cdef double *sample
+        cdef double *samples = self.rls.sample(0)
+        cdef Py_ssize_t stride = self.rls.stride
         cdef double keep[LANES]
         if self.pending == 0:
             return
@@ -105,12 +105,9 @@ cdef class ClassicLearner(EpsilonLearner):
         for i in range(size):
             row = self.phi.plan.index[i] * LANES
             for lane in range(LANES):
-                s[i * LANES + lane] = table[row + lane] - keep[lane] * then[row + lane]
-        for lane in range(self.pending):
-            sample = self.rls.sample(lane)
-            for i in range(size):
-                sample[i] = s[i * LANES + lane]
-            sample[size] = -rewards[lane]
+                samples[lane * stride + i] = table[row + lane] - keep[lane] * then[row + lane]
+        for lane in range(LANES):
+            samples[lane * stride + size] = -rewards[lane]
         self.rls.absorb(self.pending)
         self.pending = 0
 

@@ -11,16 +11,19 @@ from libc.math cimport fabs
 from rlspi._ext.arrays cimport Arena, copy, new_vector, try_vector
 from rlspi._ext.simd cimport LANES, clip, vector
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
+from rlspi._threads import both
 from rlspi._validation import LARGEST, as_one_or_rows, check_finite
 
 cnp.import_array()
 
 # How many multiplication plans are remembered.
 PLANS = 64
+# A table of this many numbers repays a second thread.
+cdef Py_ssize_t SHARED_SIZE = 1_000_000
 
 
 cdef class RowFunction:
@@ -74,9 +77,19 @@ cdef class RowFunction:
         if single:
             return self.call(array[0])
         check_finite(array, self.argument, self.largest)
+        result, half = np.empty((len(array), self.outputs)), len(array) // (2 * LANES) * LANES
+        if result.size < SHARED_SIZE or not isinstance(self, Polynomials):
+            self._fill_rows(array, result)
+        else:
+            both(
+                partial(self._fill_rows, array[:half], result[:half]),
+                partial(self._fill_rows, array[half:], result[half:]),
+            )
+        return result
+
+    def _fill_rows(self, cnp.ndarray array, cnp.ndarray result):
         cdef const double *rows = <double *>cnp.PyArray_DATA(array)
         cdef Py_ssize_t count = len(array), first = 0, lane, lanes, i
-        result = np.empty((count, self.outputs))
         cdef double *out = <double *>cnp.PyArray_DATA(result)
         cdef Arena arena = Arena()
         cdef double *z = arena.zeros((self.inputs + self.outputs + self.scratch_size) * LANES)
@@ -91,7 +104,6 @@ cdef class RowFunction:
                 self.block(z, tail, LANES, scratch)
                 transpose(tail, out + first * self.outputs, lanes, self.outputs)
                 first += lanes
-        return result
 
 
 cdef void transpose(

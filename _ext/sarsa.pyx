@@ -8,10 +8,24 @@ and all steps shrink together where sum(step_j phi_j^2) would pass 1 and oversho
 """
 
 import numpy as np
+from scipy.linalg import cython_blas
 
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from libc.math cimport pow
 from libc.stdint cimport int32_t
-from scipy.linalg.cython_blas cimport daxpy, ddot
+
+ctypedef double (*Dot)(int *, double *, int *, double *, int *) noexcept nogil
+ctypedef void (*Axpy)(int *, double *, double *, int *, double *, int *) noexcept nogil
+
+
+cdef void *blas(str name) except NULL:
+    """A cimport would do the same, but every build would first have to install SciPy."""
+    capsule = cython_blas.__pyx_capi__[name]
+    return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+
+
+cdef Dot ddot = <Dot>blas("ddot")
+cdef Axpy daxpy = <Axpy>blas("daxpy")
 
 cdef enum:
     BATCH = 512  # transitions between two refreshes of the steps

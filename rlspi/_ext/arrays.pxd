@@ -1,4 +1,6 @@
 cimport numpy as cnp
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 cdef class Arena:
     cdef list owned
@@ -17,11 +19,15 @@ cdef cnp.ndarray new_vector(const double *values, int size)
 
 cdef inline bint is_sound(const double *values, int size) noexcept nogil:
     """Whether all are within `_validation.LARGEST`, which NaN is not."""
-    cdef bint sound = True
+    cdef double largest = 1e100
+    cdef int64_t limit, bits, room = 0
     cdef int i
+    # Sizes are in the same order as their bits, and whole numbers can be compared in vectors.
+    memcpy(&limit, &largest, sizeof(double))
     for i in range(size):
-        sound &= -1e100 <= values[i] <= 1e100
-    return sound
+        memcpy(&bits, values + i, sizeof(double))
+        room |= limit - (bits & 0x7FFFFFFFFFFFFFFFLL)
+    return room >= 0
 
 
 cdef inline bint is_within(
