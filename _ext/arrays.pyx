@@ -59,7 +59,7 @@ cdef bint try_vector(value, double *to, int size) noexcept:
         if not (
             cnp.PyArray_NDIM(array) == 1
             and cnp.PyArray_DIM(array, 0) == size
-            and cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE
+            and (cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE or size == 0)
             and cnp.PyArray_ISBEHAVED_RO(array)
         ):
             return False

@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-from conftest import best_time
 from problems import PROBLEMS
 from random_plants import linear_plant
 from textbook import TEXTBOOK
@@ -74,9 +73,9 @@ def test_linear_plants(record):
 @pytest.mark.parametrize(
     ("name", "start"), [("mass_spring", [[0.3, 0.3]]), ("upright_pendulum", [[14, 3.5]])]
 )
-def test_ten_thousand_steps_with_two_states(record, name, start):
+def test_ten_thousand_steps_with_two_states(record, timed, name, start):
     plant = rlspi.plants.BUILT_IN[name]()
-    seconds = best_time(lambda: learned(plant, 0, start), budget=1.5)
+    seconds, policy = timed("rlspi", lambda: learned(plant, 0, start), budget=1.5)
     record(f"10,000 steps on the compiled `{name}`, plant included", f"{1e3 * seconds:.0f} ms")
-    assert learned(plant, 0, start).passed
+    assert policy.passed
     assert seconds < 0.05

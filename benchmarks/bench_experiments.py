@@ -7,7 +7,7 @@ from rlspi import experiments
 
 pytest.importorskip("joblib")
 
-STEPS, SUBSTEPS = 2000, 20_000
+STEPS, SUBSTEPS = 1000, 20_000
 
 
 def slow_plant():
@@ -29,19 +29,24 @@ def test_sharing_a_slow_simulator(compare):
     plant = slow_plant()
 
     def share(steps=STEPS):
-        experiments.share(rlspi.RLSPI(plant.task, 0), plant, steps, workers=2)
+        return experiments.share(rlspi.RLSPI(plant.task, 0), plant, steps, workers=2)
 
     share(200)  # joblib keeps its processes, so their start is left out
     peers = {"learn, in one process": lambda: rlspi.RLSPI(plant.task, 0).learn(plant, STEPS)}
-    compare("A slow simulator, shared by two workers", share, peers, per=STEPS, unit="step")
+    compare("A slow simulator, shared by two workers", share, peers, bool, per=STEPS, unit="step")
 
 
 def test_many_runs(compare):
     def run(n_jobs, steps=STEPS // 4):
-        assert (experiments.run(slow_plant(), 4, steps, n_jobs=n_jobs).error == "").all()
+        return (experiments.run(slow_plant(), 4, steps, n_jobs=n_jobs).error == "").all()
 
     run(2, 100)
     peers = {"one worker": lambda: run(1)}
     compare(
-        "Four seeds of a slow simulator, on two workers", lambda: run(2), peers, per=4, unit="run"
+        "Four seeds of a slow simulator, on two workers",
+        lambda: run(2),
+        peers,
+        bool,
+        per=4,
+        unit="run",
     )

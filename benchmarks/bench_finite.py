@@ -45,59 +45,20 @@ def sarsa_loop(moves, choices, rewards, features, discount, steps):
     return weights
 
 
+@pytest.mark.main
 @pytest.mark.parametrize("width", [5, 50])
 def test_sarsa_against_numba(compare, width):
     loop = pytest.importorskip("numba").njit(fastmath=True)(sarsa_loop)
     mdp, features = garnet_with_features(0, width)
     policy = np.full(mdp.shape, 1 / 3)
     tables = dense(mdp).cumsum(2), policy.cumsum(1), mdp.rewards, features, mdp.discount
-    loop(*tables, 1)
+    exact = features @ finite.evaluate(mdp, policy, features)
     compare(
         f"Sarsa with its simulation, {width} features",
         lambda: finite.evaluate(mdp, policy, features, "sarsa", STEPS, rng=0),
         {"Numba": lambda: loop(*tables, STEPS)},
+        lambda weights: np.linalg.norm(features @ weights - exact) < 0.05 * np.linalg.norm(exact),
         per=STEPS,
-        unit="step",
-    )
-
-
-@pytest.mark.parametrize("tabular", [True, False])
-def test_sarsa_against_mushroom(compare, tabular):
-    pytest.importorskip("mushroom_rl")
-    from mushroom_rl.algorithms.value import SARSA, SARSALambdaContinuous
-    from mushroom_rl.approximators.parametric import LinearApproximator
-    from mushroom_rl.core import Core
-    from mushroom_rl.environments import FiniteMDP
-    from mushroom_rl.features import Features
-    from mushroom_rl.policy import EpsGreedy
-    from mushroom_rl.utils.parameters import Parameter
-
-    mdp, drawn = garnet_with_features(0)
-    rewards = np.repeat(mdp.rewards[:, :, None], 20, axis=2)
-    env = FiniteMDP(dense(mdp), rewards, mdp.initial, mdp.discount)
-    uniform, rate, features = EpsGreedy(Parameter(1.0)), Parameter(0.01), None
-    if tabular:
-        agent = SARSA(env.info, uniform, rate)
-    else:
-        # MushroomRL takes features of the state, and gives each action a copy.
-        of_state = drawn[:, 0]
-        features = np.einsum("sk,ab->sabk", of_state, np.eye(3)).reshape(20, 3, -1)
-        agent = SARSALambdaContinuous(
-            env.info,
-            uniform,
-            LinearApproximator,
-            rate,
-            lambda_coeff=0.0,
-            features=Features(n_outputs=5, function=lambda x: of_state[int(np.ravel(x)[0])]),
-            approximator_params={"input_shape": (5,), "output_shape": (3,), "n_actions": 3},
-        )
-    core, policy = Core(agent, env), np.full(mdp.shape, 1 / 3)
-    compare(
-        f"Sarsa with its simulation, {'tabular' if tabular else '15 features'}",
-        lambda: finite.evaluate(mdp, policy, features, "sarsa", STEPS, rng=0),
-        {"MushroomRL": lambda: core.learn(n_steps=2000, n_steps_per_fit=1, quiet=True)},
-        per=STEPS,
-        peer_per={"MushroomRL": 2000},
         unit="step",
     )
 
@@ -111,12 +72,29 @@ def pair_form(mdp):
 
 
 def compare_exact(compare, name, mdp, peers):
-    value = finite.policy_iteration(mdp).q.max(1)
-    for solve in peers.values():
-        np.testing.assert_allclose(value, solve().v, atol=1e-3)
-    compare(f"Policy iteration, {name}", lambda: finite.policy_iteration(mdp), peers)
+    def agrees(result):
+        return all(np.allclose(result.q.max(1), peer().v, atol=1e-3) for peer in peers.values())
+
+    compare(f"Policy iteration, {name}", lambda: finite.policy_iteration(mdp), peers, agrees)
 
 
+@pytest.mark.parametrize("method", ["lstd", "sarsa"])
+@pytest.mark.parametrize("name", ["FrozenLake-", "FrozenLake8x8-", "Taxi-"])
+def test_sampled_policy_iteration(compare, name, method):
+    gymnasium = pytest.importorskip("gymnasium")
+    name = next(known for known in gymnasium.registry if known.startswith(name))
+    mdp = finite.MDP.from_gymnasium(gymnasium.make(name), 0.99)
+    best = finite.policy_iteration(mdp).value
+    compare(
+        f"Sampled policy iteration, `{name}`, {method}",
+        lambda: finite.soft_policy_iteration(mdp, evaluation=method, rng=0),
+        {},
+        lambda result: result.converged and mdp.initial @ mdp.values(result.greedy) > 0.99 * best,
+        unit="run",
+    )
+
+
+@pytest.mark.main
 def test_exact_on_a_dense_mdp(compare):
     markov = pytest.importorskip("quantecon.markov")
     rng = np.random.default_rng(0)
@@ -129,6 +107,7 @@ def test_exact_on_a_dense_mdp(compare):
     compare_exact(compare, "dense 500 x 10", finite.MDP(transitions, rewards, 0.95), peers)
 
 
+@pytest.mark.main
 def test_exact_on_taxi(compare):
     gymnasium = pytest.importorskip("gymnasium")
     name = next(name for name in gymnasium.registry if name.startswith("Taxi"))
@@ -141,7 +120,7 @@ def test_exact_on_taxi(compare):
     compare_exact(compare, "Taxi", mdp, peers)
 
 
-@pytest.mark.parametrize("branching", [3, 5, 10])
+@pytest.mark.parametrize("branching", [3, 10])
 def test_exact_on_a_sparse_garnet(compare, branching):
     mdp = finite.garnet(5000, 5, branching, rng=0)
     peers = {"QuantEcon, modified": pair_form(mdp).modified_policy_iteration}

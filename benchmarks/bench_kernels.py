@@ -13,11 +13,13 @@ import rlspi
 from rlspi._ext import simd
 
 numba = pytest.importorskip("numba")
+pytestmark = pytest.mark.main
 
 
 def paper_run():
     agent, plant = rlspi.paper.experiment(0)
     agent.learn(plant, 100_000)
+    return agent.policy
 
 
 def test_the_papers_run(compare):
@@ -25,12 +27,17 @@ def test_the_papers_run(compare):
 
     noise = baseline.draw_noise()
     peers = {"Numba": lambda: baseline.numba_run(noise), "NumPy": lambda: baseline.numpy_run(noise)}
-    compare("The paper's 100,000 steps", paper_run, peers, unit="run")
+
+    def is_optimal(policy):
+        return rlspi.paper.cost(policy) < 1.001 * rlspi.paper.OPTIMAL_COST
+
+    compare("The paper's 100,000 steps", paper_run, peers, is_optimal, unit="run")
 
 
 @pytest.mark.parametrize("level", [name for name in simd.LEVELS if simd.LEVELS[name] < simd.width])
 def test_the_papers_run_at_a_narrower_width(record, level):
-    code = "import timeit; from benchmarks.bench_kernels import paper_run\n"
+    code = "import timeit, rlspi; from benchmarks.bench_kernels import paper_run\n"
+    code += "assert rlspi.paper.cost(paper_run()) < 1.001 * rlspi.paper.OPTIMAL_COST\n"
     code += "print(min(timeit.repeat(paper_run, number=1)))"
     place = {"cwd": Path(__file__).parents[1], "env": os.environ | {"RLSPI_SIMD": level}}
     seconds = float(subprocess.check_output([sys.executable, "-c", code], **place))
@@ -73,27 +80,43 @@ def test_one_rls_update(compare):
         "SciPy BLAS": lambda: blas_update(p, theta, s, 1.0),
         "padasip": lambda: theirs.adapt(1.0, s),
     }
-    compare("`RLS.update`, one row of 49", lambda: rls.update(s, 1.0), peers)
+    compare(
+        "`RLS.update`, one row of 49",
+        lambda: rls.update(s, 1.0),
+        peers,
+        lambda _: rls.weights @ s == pytest.approx(1),
+    )
 
 
 @pytest.mark.parametrize(
     ("size", "count"), [(6, 20_000), (49, 10_000), (200, 5000), (1000, 5000), (1000, 200)]
 )
 def test_rls_in_bulk(compare, size, count):
-    rng, rls, few = np.random.default_rng(0), rlspi.RLS(size), min(count, 200_000 // size)
+    rng, few = np.random.default_rng(0), min(count, 200_000 // size)
     rows, targets = rng.normal(size=(count, size)), rng.normal(size=count)
-    p, theta = np.eye(size, order="F"), np.zeros(size)
+
+    def ours():
+        rls = rlspi.RLS(size)
+        rls.update(rows, targets)
+        return rls.weights
+
+    def normal_equations():
+        return np.linalg.solve(rows.T @ rows + 1e-6 * np.eye(size), targets @ rows)
+
+    def agrees(weights):
+        return np.allclose(weights, normal_equations(), atol=1e-6)
+
     peers = {
+        "NumPy's normal equations": normal_equations,
         "Numba": lambda: numba_updates(np.eye(size), np.zeros(size), rows[:few], targets[:few]),
-        "SciPy BLAS": lambda: [blas_update(p, theta, rows[t], targets[t]) for t in range(few)],
     }
     name = f"`RLS.update`, {count:,} rows of {size:,}"
-    each = dict.fromkeys(peers, few)
-    compare(name, lambda: rls.update(rows, targets), peers, per=count, peer_per=each, unit="row")
+    compare(name, ours, peers, agrees, per=count, peer_per={"Numba": few}, unit="row")
 
 
 @pytest.mark.parametrize(
-    ("variables", "degree", "count"), [(3, 6, 1), (3, 6, 2000), (3, 6, 200_000), (12, 4, 5000)]
+    ("variables", "degree", "count"),
+    [(3, 6, 1), (3, 6, 2000), (3, 6, 10_000), (3, 6, 200_000), (12, 4, 5000)],
 )
 def test_polynomial_features(compare, variables, degree, count):
     features = pytest.importorskip("sklearn.preprocessing").PolynomialFeatures
@@ -107,6 +130,7 @@ def test_polynomial_features(compare, variables, degree, count):
         f"`PolynomialBasis`, {count:,} by {len(basis):,}",
         lambda: basis(ours),
         {"scikit-learn": lambda: theirs.transform(columns)},
+        lambda table: np.allclose(table, theirs.transform(columns)),
         per=count,
         unit="row",
         limit=None if count == 1 else lambda: np.full((count, len(basis)), 1.0),
@@ -122,6 +146,18 @@ def test_start_up(compare, tmp_path, monkeypatch):
         return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
     peers = {"`import numpy.random`": python("-c", "import numpy.random")}
-    compare("Python with `import rlspi`", python("-c", "import rlspi"), peers, unit="run")
+    compare(
+        "Python with `import rlspi`",
+        python("-c", "import rlspi"),
+        peers,
+        lambda run: not run.stderr,
+        unit="run",
+    )
     command = python("-m", "rlspi", "learn", "upright_pendulum", "--no-plot")
-    compare("`rlspi learn upright_pendulum --no-plot`", command, peers, unit="run")
+    compare(
+        "`rlspi learn upright_pendulum --no-plot`",
+        command,
+        peers,
+        lambda run: b"Passed" in run.stdout,
+        unit="run",
+    )

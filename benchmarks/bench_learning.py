@@ -1,67 +1,129 @@
 """How fast RLSPI learns, beside bare BLAS and SAC."""
 
 import time
-import tracemalloc
+from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from problems import LARGE, PROBLEMS
-from random_plants import linear_plant
+from conftest import duration
+from flaws import FLAWS, Flawed
+from problems import LARGE, PROBLEMS, Problem
+from random_plants import linear_plant, smooth_problem
 from scipy.linalg import blas
 
 import rlspi
 
 
-def timed_learning(problem, steps, seed=0):
-    """The agent, and its seconds with the time inside the plant's functions left out."""
-    plant, inside = problem.plant(), [0.0]
+def learning(problem, steps, **flaws):
+    """A call that learns, and gives the agent. Its plant replays the answers of a first run, so
+    that next to none of the time is the plant's own."""
+    plant, answers = problem.plant(**flaws), {"step": [], "reward": [], "reset": []}
 
-    def clocked(function):
-        def call(x, u):
-            began = time.perf_counter()
-            result = function(x, u)
-            inside[0] += time.perf_counter() - began
-            return result
+    def recorded(name):
+        function = getattr(plant, name)
+        return function and (
+            lambda *given: answers[name].append(function(*given)) or answers[name][-1]
+        )
 
-        return call
+    def replayed(name):
+        answer = iter(answers[name]).__next__
+        return getattr(plant, name) and (lambda *given: answer())
 
-    plant = rlspi.Plant(plant.task, clocked(plant.step), clocked(plant.reward))
-    began = time.perf_counter()
-    agent = rlspi.RLSPI(plant.task, seed)
-    agent.learn(plant, steps)
-    return agent, time.perf_counter() - began - inside[0]
+    def run(wrapped=replayed):
+        agent = rlspi.RLSPI(plant.task, 0)
+        with suppress(rlspi.LearningError):
+            agent.learn(rlspi.Plant(plant.task, *map(wrapped, answers)), steps, progress=False)
+        return agent
+
+    run(recorded)
+    return run
+
+
+def excess(problem, agent):
+    return problem.score(agent.policy) / problem.optimum() - 1
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_2000_steps(record, name):
-    problem = PROBLEMS[name]
-    runs = [timed_learning(problem, 2000) for _ in range(7)]
-    assert problem.score(runs[0][0].policy) < 1.003 * problem.optimum()
-    record(f"`{name}`, 2,000 steps", f"{1e3 * min(seconds for _, seconds in runs):.0f} ms")
+def test_a_standard_problem(record, timed, name):
+    problem, cells = PROBLEMS[name], []
+    for steps, flaw in ((2000, ""), (3000, "process_noise"), (3000, "sensor_noise")):
+        run = learning(problem, steps, **({flaw: 0.01} if flaw else {}))
+        seconds, agent = timed(flaw or "clean", run, 0.2)
+        assert excess(problem, agent) < (0.03 if flaw else 0.003)
+        cells.append(duration(seconds))
+    record(f"`{name}`: clean, with process noise, with sensor noise", "; ".join(cells))
 
 
-@pytest.mark.parametrize("name", LARGE)
-def test_a_quadrotor(record, name):
-    problem = LARGE[name]
-    agent, seconds = timed_learning(problem, 2000)
-    tracemalloc.start()
-    timed_learning(problem, 2000)
-    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
-    ours, lqr = (
-        problem.score(policy) / problem.optimum() - 1 for policy in (agent.policy, problem.lqr())
+def chain(masses):
+    """Between walls, on hardening springs. Every second mass has a force."""
+
+    def equations(*z):
+        x, v, u = z[:masses], z[masses : 2 * masses], z[2 * masses :]
+        pull = [(a - b) + 0.5 * (a - b) ** 3 for a, b in zip((*x, 0), (0, *x), strict=True)]
+        forces = [pull[i + 1] - pull[i] + (0 if i % 2 else u[i // 2]) for i in range(masses)]
+        v = [0.99 * speed + 0.1 * force for speed, force in zip(v, forces, strict=True)]
+        return *(place + 0.1 * speed for place, speed in zip(x, v, strict=True)), *v
+
+    ones, some = np.ones(2 * masses), np.ones(masses // 2)
+    return Problem(equations, ones, 0.1 * some, ones, 5 * some)
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "noise", "most"),
+    [
+        pytest.param("planar_quadrotor", 2000, 0, 0.001, marks=pytest.mark.main),
+        ("planar_quadrotor", 3000, 0.01, 0.01),
+        pytest.param("quadrotor", 2000, 0, 0.001, marks=pytest.mark.main),
+        ("quadrotor", 3000, 0.01, 0.01),
+        pytest.param("chain of 20 states", 3000, 0, 0.02, marks=pytest.mark.main),
+    ],
+)
+def test_a_large_plant(record, timed, name, steps, noise, most):
+    problem = LARGE.get(name) or chain(10)
+    seconds, agent = timed("rlspi", learning(problem, steps, sensor_noise=noise))
+    ours, lqr = excess(problem, agent), problem.score(problem.lqr()) / problem.optimum() - 1
+    assert ours < most
+    record(
+        f"`{name}`, {steps:,} steps" + ", sensor noise" * bool(noise),
+        f"{ours:.2%} over the optimum (LQR {lqr:.2%}), {duration(seconds)}",
     )
-    assert ours < 0.001
-    text = f"{ours:.2%} over the optimum (LQR {lqr:.2%}), {seconds:.2f} s, {peak / 1e6:.0f} MB"
-    record(f"`{name}`, 2,000 steps", text)
 
 
-def test_thirty_states(record):
+def test_the_slowest_of_thirty_random_plants(record, timed):
+    runs = [timed(str(k), learning(smooth_problem(k), 3000), 0) for k in range(1000, 1030)]
+    for label, passes in (("pass", True), ("are refused", False)):
+        times = [seconds for seconds, agent in runs if agent.policy.passed == passes]
+        assert times
+        record(
+            f"Random smooth plants that {label}, 3,000 steps",
+            f"median {duration(np.median(times))}, slowest of {len(times)} {duration(max(times))}",
+        )
+
+
+@pytest.mark.parametrize("flaw", ["delay 3", "actuator lag", "sensor filter"])
+@pytest.mark.parametrize("name", ["upright_pendulum", "cart_pole"])
+def test_a_plant_with_hidden_dynamics(record, timed, name, flaw):
+    problem, rig = PROBLEMS[name], Flawed(PROBLEMS[name], FLAWS[flaw], 0)
+    plant = rlspi.Plant(
+        problem.plant().task,
+        lambda _, u: rig.step(u),
+        lambda x, u: -float(problem.cost(x, u)),
+        lambda rng: rig.start(0.7 * problem.x_span * rng.uniform(-1, 1, problem.n)),
+    )
+    seconds, agent = timed("rlspi", learning(SimpleNamespace(plant=lambda: plant), 3000), 0)
+    assert not agent.policy.passed or rig.closed_loop(agent.policy)[1] < 0.15
+    record(f"`{name}`, {flaw}, 3,000 steps", duration(seconds) + ", refused" * (not agent.verdict))
+
+
+def test_thirty_states(record, timed):
     plant, gain, _ = linear_plant(0, 30, 4)
-    agent, began = rlspi.RLSPI(plant.task, 0), time.perf_counter()
-    agent.learn(plant, 2000)
-    seconds, error = time.perf_counter() - began, np.abs(agent.policy.gain - gain).max()
+    seconds, agent = timed("rlspi", learning(SimpleNamespace(plant=lambda: plant), 2000))
+    error = np.abs(agent.policy.gain - gain).max()
     assert error < 1e-9
-    record("30 states, 4 inputs, linear", f"gain within {error:.0e} of Riccati's, {seconds:.1f} s")
+    record(
+        "30 states, 4 inputs, linear", f"gain within {error:.0e} of Riccati's, {duration(seconds)}"
+    )
 
 
 @pytest.mark.parametrize(("n", "m"), [(2, 1), (4, 1), (12, 4)])
@@ -69,28 +131,31 @@ def test_fit_on_a_million_rows(compare, n, m):
     rng, rows = np.random.default_rng(0), 1_000_000 if n < 12 else 100_000
     x, u, rewards = rng.uniform(-1, 1, (rows, n)), rng.uniform(-1, 1, (rows, m)), rng.random(rows)
     agent = rlspi.RLSPI(rlspi.Task((-np.ones(n), np.ones(n)), (-np.ones(m), np.ones(m))))
-    size = agent._layout.space.size
+    size, after = agent._layout.space.size, x / 2
     block = np.asfortranarray(rng.normal(size=(size + n + 1, 256)))
     gram = np.zeros((len(block),) * 2, order="F")
     compare(
         f"`fit`, {n} states, {size} features",
-        lambda: agent.fit(x, u, rewards, x, improve=False),
+        lambda: agent.fit(x, u, rewards, after, improve=False),
         {"bare `dsyrk`": lambda: blas.dsyrk(1.0, block, 1.0, gram, overwrite_c=True)},
+        lambda _: np.allclose(agent.model.linearize()[0], np.eye(n) / 2),
         per=rows,
         peer_per={"bare `dsyrk`": 256},
         unit="row",
     )
 
 
-def test_long_runs(compare, record):
-    compiled = rlspi.plants.upright_pendulum()
-    for steps in (10**5, 10**6):
-        run = lambda steps=steps: rlspi.RLSPI(compiled.task, 0).learn(compiled, steps)  # noqa: E731
-        compare(f"`learn`, compiled plant, {steps:,} steps", run, {}, per=steps, unit="step")
-    plant = rlspi.Plant(compiled.task, lambda x, u: x, lambda x, u: 0.0)
-    agent = rlspi.RLSPI(plant.task, 0, improve_every=None)
-    run = lambda: agent.learn(plant, 20_000, improve=False)  # noqa: E731
-    compare("`learn`, empty Python plant, no improvement", run, {}, per=20_000, unit="step")
+@pytest.mark.parametrize("steps", [10**5, 10**6])
+def test_long_runs(compare, steps):
+    plant = rlspi.plants.upright_pendulum()
+    compare(
+        f"`learn`, compiled plant, {steps:,} steps",
+        lambda: rlspi.RLSPI(plant.task, 0).learn(plant, steps, progress=False),
+        {},
+        lambda history: history.verdicts[-1].passed,
+        per=steps,
+        unit="step",
+    )
 
 
 @pytest.mark.parametrize("name", ["upright_pendulum"])
@@ -127,6 +192,8 @@ def test_against_sac(record, name):
         sac.learn(2000, reset_num_timesteps=False)
         seconds += time.process_time() - began
         results.append((problem.score(policy) / best - 1, sac.num_timesteps, seconds))
+    ours = excess(problem, learning(problem, 2000)())
+    assert ours < min(results)[0]
     record(
         f"SAC on `{name}`, its best of 10,000 steps",
         "{:.1%} over the optimum, at {:,} steps and {:.0f} s of CPU".format(*min(results)),

@@ -36,7 +36,7 @@ def logs(tmp_path_factory):
         path.unlink()
 
 
-@pytest.mark.parametrize("degree", [2, 3])
+@pytest.mark.parametrize("degree", [2, None])
 def test_fit_against_bare_parsing(compare, logs, degree):
     def reward(x, u):
         return -(x[:, 0] ** 2 + x[:, 1] ** 2 + u[:, 0] ** 2)
@@ -44,10 +44,15 @@ def test_fit_against_bare_parsing(compare, logs, degree):
     def fit():
         agent = rlspi.RLSPI(TASK, max_degree=degree)
         agent.fit(["position", "speed"], ["force"], reward, data=logs[ROWS], time="time")
-        assert agent.steps == ROWS - 1
+        return agent
+
+    def is_right(agent):
+        a = agent.model.linearize()[0]
+        return agent.steps == ROWS - 1 and np.allclose(a, [[0.8, 0.2], [0, 0.9]], atol=1e-4)
 
     peers = {"pandas.read_csv alone": lambda: pd.read_csv(logs[ROWS])}
-    compare(f"Fit a log of {ROWS:,} rows at degree {degree}", fit, peers, per=ROWS, unit="row")
+    name = f"Fit a log of {ROWS:,} rows" + (f", at degree {degree}" if degree else "")
+    compare(name, fit, peers, is_right, per=ROWS, unit="row")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
@@ -64,3 +69,15 @@ def test_memory(record, logs, tmp_path):
         peaks.append(int(subprocess.check_output(command + options.split()).split()[-1]) / 1024)
         record(f"Peak memory of rlspi fit, {rows:,} rows", f"{peaks[-1]:.0f} MiB")
     assert peaks[1] < 1.1 * peaks[0]
+
+
+def test_a_million_rows_with_a_hidden_state(compare, logs):
+    path = logs[ROWS // 10]
+    compare(
+        f"`identify`, a log of {ROWS // 10:,} rows with a hidden state",
+        lambda: rlspi.identify("position", "force", data=path, time="time"),
+        {"pandas.read_csv alone": lambda: pd.read_csv(path)},
+        lambda model: np.allclose(
+            np.sort(np.linalg.eigvals(model.linearize()[0])), [0.8, 0.9], 1e-3
+        ),
+    )

@@ -1,16 +1,15 @@
 """`Tracker` against an oracle, on poor and on real logs, and against do-mpc for speed."""
 
 import copy
-import os
 import subprocess
 import time
 import warnings
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import best_time, duration
+from conftest import duration
+from recordings import LOGS
 from rigs import RIGS, TEXTBOOK
 from tracking_tools import ALL, Compiled, fitted, log_of, present, ratio, task_of
 
@@ -19,8 +18,7 @@ from rlspi.cli import main
 
 SEEDS = range(3)
 NEED_A_CONTROLLER = "servo", "crane", "arm", "levitation", "reactor"
-# Public recordings, which are not ours to ship: the file, and its output's and its action's column.
-LOGS = Path(os.environ.get("RLSPI_LOGS", Path(__file__).parents[2] / "shared" / "logs"))
+# For each public recording, the columns of its output and of its action.
 REAL = {
     "hair_dryer.dat": (1, 0),
     "gas_furnace.csv": (1, 0),
@@ -176,20 +174,22 @@ def time_in_c(name, calls, folder):
     return float(subprocess.run(folder / "timer", input=given, capture_output=True).stdout)
 
 
-def time_in_python(name, calls):
+def time_in_python(timed, name, calls):
     def run():
         controller = fitted(name).policy.start(ALL[name].u0)
         for given in calls:
             controller(*given)
 
-    return best_time(run, 0.2) / len(calls)
+    return timed("step", run, 0.2)[0] / len(calls)
 
 
+@pytest.mark.main
 @pytest.mark.parametrize("name", [n for n, rig in RIGS.items() if rig.p == 1 and not rig.limits])
-def test_speed_with_one_output(name, tmp_path, record):
+def test_speed_with_one_output(name, tmp_path, record, timed):
     calls, log = replayed(name), log_of(name)
-    c, python = time_in_c(name, calls, tmp_path), time_in_python(name, calls)
-    fit = best_time(lambda: rlspi.Tracker(task_of(name)).fit(*log))
+    c, python = time_in_c(name, calls, tmp_path), time_in_python(timed, name, calls)
+    fit, verdict = timed("fit", lambda: rlspi.Tracker(task_of(name)).fit(*log))
+    assert verdict.passed
     record(name, f"step {duration(c)} in C, {duration(python)} from Python; fit {duration(fit)}")
     assert c < 1e-6
     assert python < 2.5e-6
@@ -232,8 +232,9 @@ def do_mpc_of(rig, horizon):
     return mpc, wanted
 
 
+@pytest.mark.main
 @pytest.mark.parametrize("name", [name for name, rig in RIGS.items() if rig.limits])
-def test_speed_with_limits_against_do_mpc(name, tmp_path, record):
+def test_speed_with_limits_against_do_mpc(name, tmp_path, record, timed):
     rig, calls, times = ALL[name], replayed(name), []
     (mpc, wanted), live = do_mpc_of(rig, 20), rig.live()
     for wanted[:] in rig.test()[0][: 4 * rig.hold]:
@@ -248,7 +249,11 @@ def test_speed_with_limits_against_do_mpc(name, tmp_path, record):
             began = time.perf_counter()
             controller(*given)
             each[t] = min(each[t], time.perf_counter() - began)
-    theirs, ours, c = np.mean(times), time_in_python(name, calls), time_in_c(name, calls, tmp_path)
+    theirs, ours, c = (
+        np.mean(times),
+        time_in_python(timed, name, calls),
+        time_in_c(name, calls, tmp_path),
+    )
     record(
         name,
         f"step {duration(c)} in C, {duration(ours)} from Python and at worst {duration(each.max())}"
@@ -256,6 +261,44 @@ def test_speed_with_limits_against_do_mpc(name, tmp_path, record):
     )
     assert theirs > 100 * ours
     assert each.max() < theirs / 10
+
+
+@pytest.mark.main
+def test_speed_with_limits_against_tinympc(compare):
+    """TinyMPC is given the crane's true state and linearisation, and so needs no observer.
+
+    Its time includes a line that it prints at each step.
+    """
+    rig, solver = RIGS["crane"], pytest.importorskip("tinympc").TinyMPC()
+    nudged = [rig.advance(list(z[:4]), [z[4:]], 0) for z in 1e-6 * np.eye(5)]
+    a, b = np.split(1e6 * np.transpose(nudged), [4], 1)
+    far = np.array([1e3, 1e3, rig.limits[1][1], 1e3])
+    low, high = np.array(rig.action_bounds)
+    solver.setup(a, b, np.diag([1, 0.1, 4, 0.1]), np.eye(1), 20, 5.0, None, -far, far, low, high)
+    set_points, policy = rig.test()[0], fitted("crane").policy
+    calls, states, x = replayed("crane"), [], np.zeros(4)
+
+    def theirs(x, set_point):
+        solver.set_x0(x - set_point)
+        return solver.solve()["controls"]
+
+    for set_point in set_points * [1, 0, 0, 0]:
+        states.append((x, set_point))
+        x = a @ x + b @ theirs(x, set_point)
+    assert x[0] == pytest.approx(set_points[-1, 0], abs=0.05)
+
+    def ours():
+        controller = policy.start(rig.u0)
+        return [controller(*given) for given in calls]
+
+    compare(
+        "A `Tracker`'s step on the crane, with a limit",
+        ours,
+        {"TinyMPC, 20 steps ahead": lambda: [theirs(*given) for given in states]},
+        lambda actions: np.array_equal(actions, rig.run(policy.start(rig.u0), *rig.test(), 0)[1]),
+        per=len(calls),
+        unit="step",
+    )
 
 
 def test_the_c_gives_the_same_cost(tmp_path, record):

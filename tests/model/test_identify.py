@@ -2,7 +2,6 @@
 
 import pickle
 from functools import cache
-from pathlib import Path
 
 import control
 import matplotlib.pyplot as plt
@@ -14,11 +13,11 @@ import scipy.signal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from recordings import LOGS, REAL, recorded
 
 import rlspi
 from rlspi.cli import main
 
-LOGS = Path(__file__).parents[3] / "shared" / "logs"
 POLES, DELAY = [0.9, 0.6], 4
 NUMERATOR, DENOMINATOR = [0] * (1 + DELAY) + [0.05, 0.03], np.poly(POLES)
 
@@ -220,25 +219,8 @@ def test_the_command_prints_the_model_and_draws_it(in_tmp, capsys):
     assert main(["identify", "rig.csv", "--outputs", "none", "--actions", "temp"]) == 1
 
 
-def recorded(name):
-    """The outputs and the actions to fit, and those to test on."""
-    if name == "cascaded_tanks.csv":
-        table = pd.read_csv(LOGS / name)
-        return (table.yEst, table.uEst), (table.yVal, table.uVal)
-    rows = np.loadtxt(LOGS / name) if name.endswith("dat") else pd.read_csv(LOGS / name).to_numpy()
-    return [(part[:, -1], part[:, -2]) for part in np.split(rows, [int(0.7 * len(rows))])]
-
-
 @pytest.mark.skipif(not LOGS.exists(), reason="the recordings are not part of this project")
-@pytest.mark.parametrize(
-    ("name", "least"),
-    [
-        ("hair_dryer.dat", 85.4),
-        ("gas_furnace.csv", 31.5),
-        ("cascaded_tanks.csv", 75),
-        ("dc_motor_prbs.csv", 84.2),
-    ],
-)
+@pytest.mark.parametrize(("name", "least"), REAL.items())
 def test_a_real_recording_is_fitted_as_well_as_by_other_packages(name, least):
     training, test = recorded(name)
     assert rlspi.identify(*training).score(*test) > least
