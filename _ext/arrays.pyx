@@ -59,10 +59,13 @@ cdef bint try_vector(value, double *to, int size) noexcept:
         if not (
             cnp.PyArray_NDIM(array) == 1
             and cnp.PyArray_DIM(array, 0) == size
-            and cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE
+            and (cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE or size == 0)
             and cnp.PyArray_ISBEHAVED_RO(array)
         ):
             return False
+        if cnp.PyArray_IS_C_CONTIGUOUS(array):
+            copy(to, <double *>cnp.PyArray_DATA(array), size)
+            return True
         for i in range(size):
             to[i] = (<double *>cnp.PyArray_GETPTR1(array, i))[0]
         return True
