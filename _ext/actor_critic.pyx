@@ -107,7 +107,7 @@ cdef class ActorCritic:
                 z[n * LANES + k] = clip(wanted[k], low, high)
         copy(after, z, self.at_record)
         clear(tally + COST * LANES, 1)
-        self.rollout.advance(after, tally, self.scratch, LANES)
+        self.rollout.advance(after, tally, self.scratch)
         for k in range(LANES):
             z[self.at_sign + k] = -1 if self.scratch[n * LANES + k] < self.rollout.floor else 1
         if self.rollout.ties is not None:

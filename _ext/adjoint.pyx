@@ -79,7 +79,7 @@ cdef class Adjoint:
             while first < count:
                 lanes = self.rollout.load(self.path, self.starts, first)
                 steps = self.rollout.forward(
-                    self.law, self.path, stride, min(horizon, self.horizon), 1, self.radius, tally,
+                    self.law, self.path, stride, min(horizon, self.horizon), self.radius, tally,
                     self.scratch,
                 )
                 self.rollout.add_terminal_cost(self.path + steps * stride, tally, self.later)

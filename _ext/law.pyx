@@ -83,6 +83,26 @@ cdef inline void outward(
             u[k] = clip(offset + scale * u[k], low, high)
 
 
+cdef class ScaledLaw(Law):
+    """A law that works in the units (value - origin) / scale, with `work_size` doubles."""
+
+    def __init__(self, origin, scale, bounds):
+        Law.__init__(self, len(origin) - len(bounds[0]), *bounds)
+        self.origin, self.scale = self.arena.floats(origin), self.arena.floats(scale)
+
+    cdef void scaled(self, double *z, double *action, double *work) noexcept nogil:
+        pass
+
+    cdef int one(self, const double *x, double *u, double *scratch) except -1 nogil:
+        cdef int i
+        for i in range(self.inputs):
+            scratch[i] = (x[i] - self.origin[i]) / self.scale[i]
+        self.scaled(scratch, u, scratch + self.inputs)
+        for i in range(self.outputs):
+            u[i] = self.to_user(u[i], i)
+        return 0
+
+
 cdef class PythonLaw(Law):
     """The user's own controller."""
 

@@ -1,10 +1,9 @@
 """A network with two hidden layers: on blocks, with its gradient, and as a control law."""
 
-cimport cython
 from libc.math cimport fabs
 
 from rlspi._ext.arrays cimport copy
-from rlspi._ext.law cimport Law
+from rlspi._ext.law cimport ScaledLaw
 from rlspi._ext.matrix cimport Matrix
 from rlspi._ext.simd cimport LANES, clip, vector
 
@@ -83,34 +82,25 @@ cdef inline void through_squash(double *pull, const double *squashed, int rows) 
         pull[k] *= (1 - fabs(squashed[k])) * (1 - fabs(squashed[k]))
 
 
-@cython.final
-cdef class NetworkKernel(Law):
-    """`respond` of network.pxi, in the user's units: value = origin + scale * scaled."""
+cdef class NetworkKernel(ScaledLaw):
+    """`respond` of network.pxi, from the fields of its struct by name."""
 
     cdef Layers layers
     cdef Network network
-    cdef double *origin
-    cdef double *scale
 
-    def __init__(self, first, second, last, limits, origin, scale, bounds):
-        Law.__init__(self, len(limits[0]), *bounds)
-        self.network = Network(self.inputs, len(first), self.outputs)
-        self.network.set_weights(np.concatenate([first, second, last], None, dtype=float))
+    def __init__(self, dict fields, origin, scale, bounds):
+        ScaledLaw.__init__(self, origin, scale, bounds)
+        cdef Network network = Network(self.inputs, fields["units"], self.outputs)
+        layers = [fields[name] for name in ("first", "second", "last")]
+        network.set_weights(np.concatenate(layers, None, dtype=float))
         self.layers = Layers(
-            self.inputs, len(first), self.outputs, self.arena.floats(limits),
-            self.network.first.values, self.network.second.values, self.network.last.values,
+            self.inputs, network.units, self.outputs, self.arena.floats(fields["limits"]),
+            network.first.values, network.second.values, network.last.values,
         )
-        self.origin, self.scale = self.arena.floats(origin), self.arena.floats(scale)
-        self.scratch_size = self.network.rows
+        self.network, self.work_size, self.scratch_size = network, 2 * network.units, network.rows
 
-    cdef int one(self, const double *x, double *u, double *scratch) except -1 nogil:
-        cdef int i
-        for i in range(self.inputs):
-            scratch[i] = (x[i] - self.origin[i]) / self.scale[i]
-        respond(&self.layers, scratch, u, scratch + self.inputs)
-        for i in range(self.outputs):
-            u[i] = self.to_user(u[i], i)
-        return 0
+    cdef void scaled(self, double *z, double *action, double *work) noexcept nogil:
+        respond(&self.layers, z, action, work)
 
     cdef int block(
         self, const double *x, double *u, Py_ssize_t stride, double *scratch
@@ -125,7 +115,3 @@ cdef class NetworkKernel(Law):
             for k in range(LANES):
                 u[i * stride + k] = self.to_user(actions[i * LANES + k], i)
         return 0
-
-    cdef inline double to_user(self, double action, int j) noexcept nogil:
-        action = self.origin[self.inputs + j] + self.scale[self.inputs + j] * action
-        return clip(action, self.low[j], self.high[j])

@@ -1,7 +1,7 @@
 """Closed loops on an identified model, a block of initial conditions at a time, in scaled units.
 
-Arrays hold one row of `lanes` doubles for each quantity, where `lanes` is 1 or LANES. A law reads
-the first states, which are the measured ones.
+Arrays hold one row of LANES doubles for each quantity. A law reads the first states, which are the
+measured ones.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
@@ -16,7 +16,7 @@ from rlspi._ext.simd cimport LANES, clip
 
 import numpy as np
 
-# Where every action leaves the limits, the one that overshoots least must be the best.
+# Of two runs that leave the limits, the one that overshoots less is the better.
 cdef double OVERSHOOT = 0.01
 # A weight that underflowed would read as the end of a run.
 cdef double LEAST_WEIGHT = 1e-100
@@ -76,11 +76,38 @@ cdef class Rollout:
         if target is not None:
             self.target, self.value = self.arena.floats(target), self.arena.floats(value)
 
-    cdef void advance(self, double *z, double *tally, double *scratch, int lanes) noexcept nogil:
-        if lanes == 1:
-            step(self, z, tally, scratch, 1)
-        else:
-            step(self, z, tally, scratch, LANES)
+    cdef void advance(self, double *z, double *tally, double *scratch) noexcept nogil:
+        """One step. It leaves the cost that `dynamics` gave in row n of `scratch`."""
+        cdef int n = self.states, i, k, side
+        cdef double *weight = tally + WEIGHT * LANES
+        cdef double low, high, moved, inside, total = 0, discount = self.discount
+        cdef double cost, mirror = 2 * self.floor
+        cdef double outside[LANES]
+        evaluate(self.dynamics, z, scratch, scratch + (n + 1) * LANES)
+        for k in range(LANES):
+            cost = scratch[n * LANES + k]
+            tally[COST * LANES + k] += weight[k] * max(cost, mirror - cost)
+            outside[k] = 0
+        for k in range(LANES if discount < 1 else 0):
+            weight[k] = max(weight[k] * discount, LEAST_WEIGHT) if weight[k] != 0 else 0
+        for i in range(n):
+            low, high = self.low[i], self.high[i]
+            for k in range(LANES):
+                moved = z[i * LANES + k] + scratch[i * LANES + k]
+                inside = clip(moved, low, high)
+                z[i * LANES + k], scratch[i * LANES + k] = inside, moved - inside
+                outside[k] += fabs(moved - inside)
+        for k in range(LANES):
+            total += outside[k] * weight[k]
+        for i in range(n if total != 0 else 0):
+            for k in range(LANES):
+                moved = scratch[i * LANES + k]
+                if moved != 0 and weight[k] != 0:
+                    side = i + n * (moved > 0)
+                    tally[COST * LANES + k] += weight[k] * (
+                        self.exits[side] + OVERSHOOT * fabs(moved) * fabs(self.exits[side])
+                    )
+                    weight[k], tally[SIDE * LANES + k] = 0, side
 
     cdef int load(self, double *z, const double[:, :] starts, Py_ssize_t first) noexcept nogil:
         """Fill a block, repeating the last start if they run out. Return how many are new."""
@@ -93,29 +120,25 @@ cdef class Rollout:
         return min(<Py_ssize_t>LANES, starts.shape[0] - first)
 
     cdef Py_ssize_t forward(
-        self, Law law, double *z, Py_ssize_t stride, Py_ssize_t horizon, int hold, double radius,
+        self, Law law, double *z, Py_ssize_t stride, Py_ssize_t horizon, double radius,
         double *tally, double *scratch,
     ) except -1 nogil:
         """Run from the block z, writing each step `stride` doubles on. Return the steps taken.
 
-        The law acts every `hold` steps. It stops once all have ended, or are within `radius` of
-        the target.
+        It stops once all have ended, or are within `radius` of the target.
         """
         cdef Py_ssize_t n = self.states, t = 0, k
-        cdef int wait = 0
         for k in range(LANES):
             tally[COST * LANES + k], tally[WEIGHT * LANES + k], tally[SIDE * LANES + k] = 0, 1, -1
         while t < horizon:
-            if wait == 0:
-                law.block(z, z + n * LANES, LANES, scratch)
-                wait = hold
+            law.block(z, z + n * LANES, LANES, scratch)
             if stride:
                 memcpy(z + stride, z, stride * sizeof(double))
                 z += stride
-            self.advance(z, tally, scratch, LANES)
+            self.advance(z, tally, scratch)
             if self.ties is not None:
                 project(self.ties, z, NULL, scratch)
-            t, wait = t + 1, wait - 1
+            t += 1
             if t % 4 == 0 and is_over(self, z, tally + WEIGHT * LANES, radius):
                 break
         return t
@@ -135,7 +158,7 @@ cdef class Rollout:
                 tally[COST * LANES + k] += total[k] * (z[i * LANES + k] - self.target[i])
                 slope[i * LANES + k] = 2 * total[k]
 
-    def run(self, Law law not None, starts, Py_ssize_t horizon, double radius=0, int hold=1):
+    def run(self, Law law not None, starts, Py_ssize_t horizon, double radius=0):
         """Each start's cost, its last state, the side that it left by or -1, and the most steps."""
         cdef Arena arena = Arena()
         cdef int n = self.states
@@ -148,14 +171,14 @@ cdef class Rollout:
         cdef int steps
         # Taking the GIL anew for each call of a Python law would wait for other threads each time.
         if law.needs_gil:
-            steps = self.run_blocks(law, given, horizon, hold, radius, z, out)
+            steps = self.run_blocks(law, given, horizon, radius, z, out)
         else:
             with nogil:
-                steps = self.run_blocks(law, given, horizon, hold, radius, z, out)
+                steps = self.run_blocks(law, given, horizon, radius, z, out)
         return result[:, n], result[:, :n], result[:, n + 1].astype(np.intp), steps
 
     cdef int run_blocks(
-        self, Law law, const double[:, :] starts, Py_ssize_t horizon, int hold, double radius,
+        self, Law law, const double[:, :] starts, Py_ssize_t horizon, double radius,
         double *z, double[:, ::1] out,
     ) except -1 nogil:
         cdef Py_ssize_t n = self.states, first = 0, most = 0, lanes, steps, i, k
@@ -164,7 +187,7 @@ cdef class Rollout:
         cdef double work = 0
         while first < starts.shape[0]:
             lanes = self.load(z, starts, first)
-            steps = self.forward(law, z, 0, horizon, hold, radius, tally, scratch)
+            steps = self.forward(law, z, 0, horizon, radius, tally, scratch)
             if self.target != NULL:
                 self.add_terminal_cost(z, tally, scratch)
             for k in range(lanes):
@@ -175,41 +198,6 @@ cdef class Rollout:
             first, most = first + lanes, max(most, steps)
             breathe(&work, steps * (self.dynamics.terms + 2 * law.scratch_size))
         return most
-
-
-cdef inline void step(
-    Rollout self, double *z, double *tally, double *scratch, int lanes
-) noexcept nogil:
-    cdef int n = self.states, i, k, side
-    cdef double *weight = tally + WEIGHT * lanes
-    cdef double low, high, moved, inside, total = 0, discount = self.discount
-    cdef double cost, mirror = 2 * self.floor
-    cdef double outside[LANES]
-    evaluate(self.dynamics, z, scratch, scratch + (n + 1) * lanes, lanes)
-    for k in range(lanes):
-        cost = scratch[n * lanes + k]
-        tally[COST * lanes + k] += weight[k] * max(cost, mirror - cost)
-        outside[k] = 0
-    for k in range(lanes if discount < 1 else 0):
-        weight[k] = max(weight[k] * discount, LEAST_WEIGHT) if weight[k] != 0 else 0
-    for i in range(n):
-        low, high = self.low[i], self.high[i]
-        for k in range(lanes):
-            moved = z[i * lanes + k] + scratch[i * lanes + k]
-            inside = clip(moved, low, high)
-            z[i * lanes + k], scratch[i * lanes + k] = inside, moved - inside
-            outside[k] += fabs(moved - inside)
-    for k in range(lanes):
-        total += outside[k] * weight[k]
-    for i in range(n if total != 0 else 0):
-        for k in range(lanes):
-            moved = scratch[i * lanes + k]
-            if moved != 0 and weight[k] != 0:
-                side = i + n * (moved > 0)
-                tally[COST * lanes + k] += weight[k] * (
-                    self.exits[side] + OVERSHOOT * fabs(moved) * fabs(self.exits[side])
-                )
-                weight[k], tally[SIDE * lanes + k] = 0, side
 
 
 cdef inline bint is_over(
@@ -242,7 +230,7 @@ cdef void project(Polynomials ties, double *x, double *slope, double *scratch) n
     cdef double *moved = x if slope == NULL else slope
     cdef double size[LANES]
     for tie in range(ties.outputs // (n + 1)):
-        evaluate(ties, x, scratch, scratch + ties.outputs * LANES, LANES)
+        evaluate(ties, x, scratch, scratch + ties.outputs * LANES)
         error = scratch + tie * (n + 1) * LANES
         if slope != NULL:
             clear(error, 1)

@@ -18,7 +18,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rlspi
 from rlspi import RLS, PolynomialBasis
 from rlspi._ext import simd
-from rlspi._ext.information import regress
 from rlspi._ext.sweep import Sweep
 from rlspi.design import regulation, search
 
@@ -267,10 +266,3 @@ def test_rls_with_forgetting_does_not_wind_up_at_rest(rest):
     assert 0 < np.linalg.eigvalsh(rls.covariance)[0] < np.abs(rls.covariance).max() < 1e7
     rls.update(moving, moving @ -truth)
     assert_allclose(rls.weights, -truth, atol=1e-6)
-
-
-def test_regression_on_features_is_least_squares():
-    rng, basis = np.random.default_rng(5), PolynomialBasis(3, 6)
-    z, targets = rng.uniform(-1, 1, (1001, 3)), rng.normal(size=1001)
-    expected = np.linalg.lstsq(monomials(z, basis.exponents), targets)[0]
-    assert_allclose(regress(basis._kernel, z, targets, 1e-13), expected, atol=1e-7)

@@ -1,4 +1,5 @@
 from rlspi._ext.poly cimport Polynomials, RowFunction
+from rlspi._ext.simd cimport clip
 
 cdef class Law(RowFunction):
     cdef double *low
@@ -16,6 +17,17 @@ cdef class PolynomialKernel(Law):
     cdef double *scale
 
     cdef void fill(self, const double *x, double *scratch) noexcept nogil
+
+cdef class ScaledLaw(Law):
+    cdef double *origin
+    cdef double *scale
+    cdef readonly int work_size
+
+    cdef void scaled(self, double *z, double *action, double *work) noexcept nogil
+
+    cdef inline double to_user(self, double action, int j) noexcept nogil:
+        action = self.origin[self.inputs + j] + self.scale[self.inputs + j] * action
+        return clip(action, self.low[j], self.high[j])
 
 cdef class PythonLaw(Law):
     cdef object function

@@ -21,6 +21,9 @@ class PolynomialKernel(Law):
         bounds: Any,
     ) -> None: ...
 
+class ScaledLaw(Law):
+    work_size: int
+
 class PythonLaw(Law):
     def __init__(
         self, function: Callable[[Array], ArrayLike], states: int, low: Array, high: Array

@@ -20,15 +20,15 @@ cdef class Rollout:
     cdef double *target
     cdef double *value
 
-    cdef void advance(self, double *z, double *tally, double *scratch, int lanes) noexcept nogil
+    cdef void advance(self, double *z, double *tally, double *scratch) noexcept nogil
     cdef int load(self, double *z, const double[:, :] starts, Py_ssize_t first) noexcept nogil
     cdef Py_ssize_t forward(
-        self, Law law, double *z, Py_ssize_t stride, Py_ssize_t horizon, int hold, double radius,
+        self, Law law, double *z, Py_ssize_t stride, Py_ssize_t horizon, double radius,
         double *tally, double *scratch,
     ) except -1 nogil
     cdef void add_terminal_cost(self, const double *z, double *tally, double *slope) noexcept nogil
     cdef int run_blocks(
-        self, Law law, const double[:, :] starts, Py_ssize_t horizon, int hold, double radius,
+        self, Law law, const double[:, :] starts, Py_ssize_t horizon, double radius,
         double *z, double[:, ::1] out,
     ) except -1 nogil
 
@@ -37,13 +37,10 @@ cdef void project(Polynomials ties, double *x, double *slope, double *scratch) n
 
 
 cdef inline void evaluate(
-    Polynomials polynomials, const double *z, double *out, double *scratch, int lanes
+    Polynomials polynomials, const double *z, double *out, double *scratch
 ) noexcept nogil:
-    if lanes == 1:
-        polynomials.weighted(z, polynomials.weights, out, scratch)
-    else:
-        polynomials.fill(z, scratch)
-        vector.combine(&polynomials.plan, scratch, polynomials.weights, out, LANES)
+    polynomials.fill(z, scratch)
+    vector.combine(&polynomials.plan, scratch, polynomials.weights, out, LANES)
 
 
 cdef inline void pull_back(
@@ -54,7 +51,7 @@ cdef inline void pull_back(
     cdef Py_ssize_t d = jacobian.inputs, i, j, k
     cdef const int *start = jacobian.plan.start
     cdef double total[LANES]
-    evaluate(jacobian, z, rows, scratch, LANES)
+    evaluate(jacobian, z, rows, scratch)
     for j in range(d):
         for k in range(LANES):
             total[k] = 0

@@ -101,7 +101,9 @@ class Evidence:
         rows = rows[inside]
         points, changes = rows[:, :size].copy(), rows[:, size : size + n] - rows[:, :n]
         terms = row_terms(points, self._top_degree, None)
-        fit = choose_terms(Moments.of(terms, points, changes, np.ones(len(rows))), 1, most=GLOBAL_TERMS)
+        fit = choose_terms(
+            Moments.of(terms, points, changes, np.ones(len(rows))), 1, most=GLOBAL_TERMS
+        )
         data = Segments.from_store(rows, n, self._middle)
         self.latest = search(data, self._options(smooth=True), (fit, self._reach))
         return self.latest

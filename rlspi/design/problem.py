@@ -152,8 +152,8 @@ class ControlProblem:
             self._kernels[id(law)] = law, kernel
         return self._kernels[id(law)][1]
 
-    def run(self, law: Law, starts: Array, steps: int, radius: float = 0, hold: int = 1) -> Runs:
-        return Runs(*self.rollout.run(law, starts, steps, radius, hold))
+    def run(self, law: Law, starts: Array, steps: int, radius: float = 0) -> Runs:
+        return Runs(*self.rollout.run(law, starts, steps, radius))
 
     def costs_after(self, law: ControlLaw, z: Array, steps: int, radius: float = 0) -> Array:
         """Of taking each row's action in its measured state, and then following the law."""

@@ -192,7 +192,10 @@ class Reaching(ControlProblem):
             )
             for x in (self.visited, self._firsts)
         )
-        inner, firsts = self.visited[out <= (most := np.median(out[self._spread_out]))], self._firsts
+        inner, firsts = (
+            self.visited[out <= (most := np.median(out[self._spread_out]))],
+            self._firsts,
+        )
         firsts = _evenly(firsts[first_out <= most], int(FIRSTS * STARTS))
         states = inner[::-1][_far_apart(inner[::-1], STARTS - len(firsts))]
         return self.initial_conditions(np.vstack([states, firsts]))
@@ -310,6 +313,8 @@ def _far_apart(points: Array, count: int) -> Indices:
     """Which to take so that each, after the first, is as far as can be from those before it."""
     chosen, columns, distances = [0], np.ascontiguousarray(points.T), np.full(len(points), np.inf)
     while len(chosen) < count:
-        np.minimum(distances, np.square(columns - points[chosen[-1], :, None]).sum(0), out=distances)
+        np.minimum(
+            distances, np.square(columns - points[chosen[-1], :, None]).sum(0), out=distances
+        )
         chosen.append(int(distances.argmax()))
     return np.array(chosen)

@@ -8,16 +8,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rlspi.export import frame, lookahead, polynomial, tracking
+from rlspi.export import frame, global_laws, polynomial, tracking
 from rlspi.export.dialect import Body, Real
 from rlspi.policy import Policy
-from rlspi.policy.laws import ControlLaw, LookaheadLaw, PolynomialLaw
+from rlspi.policy.laws import ControlLaw, LookaheadLaw, NetworkLaw, PolynomialLaw
 from rlspi.policy.tracking import TrackingPolicy
 from rlspi.task import Task
 
 BODIES: dict[type[ControlLaw], Callable[[Any, Task, Real], Body]] = {
     PolynomialLaw: polynomial.write,
-    LookaheadLaw: lookahead.write,
+    NetworkLaw: global_laws.write,
+    LookaheadLaw: global_laws.write,
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,3 +86,23 @@ class Real:
         """The variable `name`, moved into a range whose ends may be beyond this type."""
         first, last = (self(min(max(end, -self.largest), self.largest)) for end in (low, high))
         return f"{name} < {first} ? {first} : {name} > {last} ? {last} : {name}"
+
+
+def initialiser(value: Any, name: str, real: Real, definitions: list[str]) -> str:
+    """C for a number, a struct or an array. Arrays are added to `definitions`, and named."""
+    if isinstance(value, dict):
+        fields = (
+            f".{key} = {initialiser(each, f'{name}_{key}', real, definitions)},"
+            for key, each in value.items()
+        )
+        return "{\n" + textwrap.indent("\n".join(fields), "    ") + "\n}"
+    is_whole = np.asarray(value).dtype.kind == "i"
+    # C has no empty arrays.
+    numbers = ", ".join(str(each) if is_whole else real(each) for each in np.ravel(value)) or "0"
+    if np.ndim(value) == 0:
+        return numbers
+    rows = textwrap.fill(
+        numbers, 100, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
+    )
+    definitions.append(f"static const {'int' if is_whole else 'real'} {name}[] = {{\n{rows}\n}};")
+    return name

@@ -67,7 +67,9 @@ def _exact_where_low(
     """A kink far away would ripple at the goal, and move it."""
     costs, terms = rewards.max() - rewards[:, 0], row_terms(points, options.top_degree, None)
     weights = weights / np.sqrt(costs / costs.max() + NEAR_GOAL)
-    return choose_terms(Moments.of(terms, points, rewards, weights / weights.mean()), 2, most=GLOBAL_TERMS)
+    return choose_terms(
+        Moments.of(terms, points, rewards, weights / weights.mean()), 2, most=GLOBAL_TERMS
+    )
 
 
 def _with_ramps(

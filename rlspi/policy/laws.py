@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlspi._ext.law import Law, PolynomialKernel, PythonLaw
-from rlspi._ext.lookahead import LookaheadKernel
+from rlspi._ext.law import Law, PolynomialKernel, PythonLaw, ScaledLaw
+from rlspi._ext.lookahead import LEVELS, LookaheadKernel
 from rlspi._ext.network import NetworkKernel
 from rlspi._ext.poly import Polynomials
-from rlspi._ext.rollout import Rollout
 from rlspi._validation import Array, Indices, check_finite
 from rlspi.basis import PolynomialBasis
 from rlspi.task import Task
 
 # The largest global task: beyond it, no polynomial model of a useful degree is affordable.
 GLOBAL_STATES, GLOBAL_ACTIONS = 6, 2
-# The most steps that a look-ahead law was ever given.
-LONGEST_HOLD = 8
+# A look-ahead law holds an action for up to this many steps. Where every action leaves the limits,
+# the exit's cost grows by this share for each half-width, so that the nearest miss is the best.
+LONGEST_HOLD, OVERSHOOT = 8, 0.01
 
 
 @dataclass(frozen=True)
@@ -117,9 +117,17 @@ class NetworkLaw(ControlLaw):
     second: Array
     last: Array
 
-    def kernel_for(self, task: Task) -> Law:
-        layers = self.first, self.second, self.last
-        return NetworkKernel(*layers, self.limits, self.origin, self.scale, task.action_bounds)
+    def tables(self) -> dict[str, Any]:
+        """The fields of the struct in network.pxi."""
+        sizes = {
+            "inputs": self.limits.shape[1],
+            "units": len(self.first),
+            "outputs": len(self.last),
+        }
+        return sizes | {name: getattr(self, name) for name in ("limits", "first", "second", "last")}
+
+    def kernel_for(self, task: Task) -> ScaledLaw:
+        return NetworkKernel(self.tables(), self.origin, self.scale, task.action_bounds)
 
     def check(self, task: Task) -> None:
         super().check(task)
@@ -158,13 +166,24 @@ class LookaheadLaw(ControlLaw):
     discount: Array
     hold: Indices
 
-    def kernel_for(self, task: Task) -> Law:
-        dynamics = Polynomials.of(self.exponents, self.weights)
-        return LookaheadKernel(
-            Rollout(dynamics, self.limits, self.exits, float(self.discount)),
-            Polynomials.of(self.root_exponents, self.root_weights),
-            *(float(self.floor), int(self.hold), self.origin, self.scale, task.action_bounds),
-        )
+    def tables(self) -> dict[str, Any]:
+        """The fields of the struct in lookahead.pxi."""
+        n = self.exits.shape[1]
+        m = self.limits.shape[1] - n
+        return {
+            **{"n": n, "m": m, "hold": int(self.hold), "choices": LEVELS**m},
+            **{
+                "discount": float(self.discount),
+                "floor": float(self.floor),
+                "overshoot": OVERSHOOT,
+            },
+            "model": Polynomials.of(self.exponents, self.weights),
+            "root": Polynomials.of(self.root_exponents, self.root_weights),
+            **{"limits": self.limits, "exits": self.exits},
+        }
+
+    def kernel_for(self, task: Task) -> ScaledLaw:
+        return LookaheadKernel(self.tables(), self.origin, self.scale, task.action_bounds)
 
     def check(self, task: Task) -> None:
         super().check(task)

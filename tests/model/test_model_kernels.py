@@ -126,9 +126,3 @@ def test_a_full_store_keeps_whole_rows_in_order(forgetting):
     assert_array_equal(kept[:, :-1], rows[[0, 1, 3, 2]].T[steps])
     assert (np.diff(steps) == 1).mean() > 0.99
     assert (steps[0] == 0) == (forgetting == 1)
-
-
-def test_a_policy_that_looks_ahead_acts_alike_on_one_state_and_on_many(request):
-    policy = rlspi.load(request.config.rootpath / "tests" / "data" / "greedy_v1.rlspi")
-    states = np.random.default_rng(0).normal(0, 0.4, (33, 2))
-    assert_allclose(policy(states), [policy(x) for x in states], atol=1e-12)

@@ -13,6 +13,7 @@ import numpy as np
 from rlspi._ext.controller import N_UNITS
 from rlspi._ext.schedule import N_LANES, Schedule
 from rlspi._validation import Array
+from rlspi.design.adam import Adam
 from rlspi.design.outcome import DesignError
 from rlspi.design.problem import OUTWARD
 from rlspi.design.tracking import linear
@@ -21,10 +22,8 @@ from rlspi.policy.tracking_law import LONGEST_LOOK, TrackingLaw
 
 # Adam takes a number of steps within these, which keeps the runs to this many steps in all.
 FEWEST_ITERATIONS, ITERATIONS, WORK = 100, 300, 24_000
-# Its first step size, and the memories of its two means.
-RATE, MOMENTUM, MEMORY = 0.04, 0.8, 0.98
-# A gradient is cut to this many times the usual length, as one run near divergence has a huge one.
-LONGEST_GRADIENT, STEEPEST = 2.0, 1e3
+# Its first step size, and the cap on the slopes of a run near divergence.
+RATE, STEEPEST = 0.04, 1e3
 # A run is this many times as long as it takes to spend all but this share of a step's cost.
 SLACK, UNSPENT = 1.5, 0.01
 SHORTEST_RUN, LONGEST_RUN = 24, 1536
@@ -203,7 +202,7 @@ class Scheduler:
             moves.repeat(law.second.size // len(moves)) / np.sqrt(N_UNITS),
         ]
         weights, state = np.r_[first, law.second.ravel()], rest.copy()
-        mean, square, usual = np.zeros(len(weights)), np.zeros(len(weights)), np.inf
+        optimiser = Adam(weights, sizes)
         set_points = state[: self.frame.task.n_set_points].copy()
         for step, (drawn, share, loads) in enumerate(zip(*self._draws(count), strict=True)):
             set_points += share * (drawn - set_points)
@@ -212,15 +211,6 @@ class Scheduler:
                 2
             ]
             state[:, diverged] = rest[:, diverged]
-            gradient *= sizes
-            if not 0 < (length := float(np.sqrt(gradient @ gradient))) < np.inf:
-                continue
-            kept = min(length, LONGEST_GRADIENT * usual)
-            usual = kept if usual == np.inf else usual + (1 - MOMENTUM) * (kept - usual)
-            gradient *= kept / length
-            mean += (1 - MOMENTUM) * (gradient - mean)
-            square += (1 - MEMORY) * (gradient**2 - square)
-            spread = np.sqrt(square / (1 - MEMORY ** (step + 1))) + np.finfo(float).eps
-            weights -= RATE * (1 - step / count) * sizes * mean / spread
+            optimiser.step(gradient, RATE * (1 - step / count))
         first, second = weights[:split].reshape(N_UNITS, -1).T, weights[split:].reshape(-1, N_UNITS)
         return replace(law, first=np.ascontiguousarray(first), second=second)
