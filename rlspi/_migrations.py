@@ -53,7 +53,7 @@ def _rlspi_from_version_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[
         "state/store_counters": np.array([0, 1]),
         "state/probes": np.zeros((0, size + 1)),
     }
-    takeover = {"incident": None, "open_loop_is_safe": False, "goes_on": False}
+    takeover: dict[str, Any] = {"incident": None, "open_loop_is_safe": False, "goes_on": False}
     takeover["challenge"] = [False, False, False, 0, 0]
     return header | {"policies": policies, "takeover": takeover}, arrays
 

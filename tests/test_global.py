@@ -1,19 +1,23 @@
-"""Global policies: swing-up, goals and survival, the refusals, and the greedy kernel."""
+"""Global policies: swing-up, goals and survival, real episodes, refusals and export."""
 
 import ctypes
 import pickle
+import re
 import shutil
 import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from global_tasks import cart_pole
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlspi
 from rlspi._monomials import graded
 from rlspi.design.manifold import Manifold
+from rlspi.design.reaching import Reaching
+from rlspi.model.terms import monomials
 from rlspi.policy.laws import LookaheadLaw
 
 
@@ -40,11 +44,11 @@ def pendulum(discount=0.99, reward=upright):
     )
 
 
-def valley(reset):
+def valley(reset, motor=0.02):
     """A weak car, paid only for reaching the top of the hill."""
 
     def step(x, u):
-        speed = x[1] + 0.02 * u[0] - 0.04 * np.sin(1.2 * x[0])
+        speed = x[1] + motor * u[0] - 0.04 * np.sin(1.2 * x[0])
         return np.array([x[0] + 0.25 * speed, speed])
 
     def reward(x, u):
@@ -176,10 +180,172 @@ def test_a_plant_too_weak_for_a_regulator_gets_a_global_policy():
     agent = learned(plant, 2000)
     assert agent.verdict.passed
     assert run(plant, lambda x: np.array([0.8]), np.array([-1.0, 0]), 400)[1][0] < 0
-    ends = np.array([run(plant, agent.policy, np.array([-1.0, 0]), k)[1] for k in range(300, 330)])
-    assert ends[:, 0].min() > 0, "it must cross to the rewarded well, and stay in it"
-    # It may circle the bottom of the well, but then the verdict must say so.
-    assert ("keep moving" in agent.verdict.reason) == (np.ptp(ends, axis=0).max() > 0.3)
+    ends = np.array([run(plant, agent.policy, np.array([-1.0, 0]), k)[1] for k in range(300, 310)])
+    assert np.abs(ends - [1, 0]).max() < 0.1, "it must cross to the rewarded well"
+    assert np.ptp(ends, axis=0).max() < 1e-3, "and rest there"
+
+
+def scheduled(plant, steps, **options):
+    agent = rlspi.RLSPI(plant.task, rng=0, **options)
+    agent.learn(plant, steps, improve=False)
+    return agent
+
+
+def causes(agent):
+    return [verdict.cause for verdict in agent.history.verdicts]
+
+
+def test_finds_a_goal_that_noise_does_not():
+    plant = valley(lambda rng: np.zeros(2), motor=0.005)
+    assert set(causes(scheduled(plant, 2000, exploration=0.8))) == {"reward"}
+    agent = scheduled(plant, 4000)
+    assert agent.policy.passed
+    assert run(plant, agent.policy, np.zeros(2), 300)[2]
+
+
+def test_finds_a_sparse_reward_and_rests_on_it_with_a_free_action():
+    plant = pendulum(reward=lambda x, u: 1.0 * (x[..., 0] > 0.98))
+    policy, x = scheduled(plant, 2000).policy, at_angle(np.linspace(-3, 3, 20), 0)
+    x = run(plant, policy, x, 300)[1]
+    assert policy.passed
+    assert x[:, 0].min() > 0.98
+    assert np.abs(policy(swing(x, policy(x))) - policy(x)).max() < 1e-3
+
+
+def test_does_not_settle_for_the_best_reward_at_the_edge_of_the_data():
+    def step(x, u):
+        speed = x[2] + 0.05 * (3 * x[1] + 2 * u[0] - 0.2 * x[2])
+        return at_angle(np.arctan2(x[1], x[0]) + 0.05 * speed, speed)
+
+    task = rlspi.Task(([-1, -1, -8], [1, 1, 8]), (-1, 1), discount=0.99)
+    plant = rlspi.Plant(task, step, lambda x, u: -((x[2] - 6) ** 2), lambda rng: at_angle(3.0, 0))
+    agent = scheduled(plant, 2000)
+    assert "frontier" in causes(agent)
+    assert agent.policy.passed
+    assert "keep moving" in agent.verdict.reason
+    assert run(plant, agent.policy, at_angle(3.0, 0), 300)[1][2] == pytest.approx(6, abs=0.7)
+
+
+def test_swings_a_pole_up_on_a_rail_with_end_stops():
+    free = cart_pole()
+
+    def step(x, u):
+        after = free.step(x, u)
+        return after if abs(after[0]) < 3 else np.r_[np.clip(after[0], -3, 3), 0, after[2:]]
+
+    agent = scheduled(rlspi.Plant(free.task, step, free.reward, free.reset), 2000)
+    assert agent.policy.passed
+    assert agent.verdict.fit > 99
+    end = run(free, agent.policy, np.array([0, 0, -1.0, 0, 0]), 300)[1]
+    assert end[1:] == pytest.approx([0, 1, 0, 0], abs=0.01)
+
+
+def test_a_law_passes_only_after_real_episodes_of_its_own():
+    plant, x = pendulum(), at_angle(0.1, 0)
+    agent = rlspi.RLSPI(plant.task, rng=0)
+    with pytest.raises(rlspi.LearningError, match="2 real episodes"):
+        agent.learn(plant, 250)
+    assert agent.verdict.cause == "unproven"
+    assert not agent.policy.passed
+    idle = pickle.loads(pickle.dumps(agent))
+    assert idle.act(x) < -0.4, "the challenger acts while it explores"
+    idle.exploration = 0
+    assert idle.act(x) == 0
+
+    copy = pickle.loads(pickle.dumps(agent))
+    for each in (agent, copy):
+        each.learn(plant, 750)
+    assert re.search(r"did its task in (\d) of \1 real episodes", agent.verdict.reason)
+    assert copy.verdict == agent.verdict
+
+
+def gusty():
+    """A gust topples the pendulum once it has stood for 20 steps. To a model, it is an outlier."""
+    plain, stood = pendulum(), [0]
+
+    def step(x, u):
+        stood[0] = stood[0] + 1 if x[0] > 0.95 else 0
+        return at_angle(np.pi, 0) if stood[0] > 20 else swing(x, u)
+
+    return rlspi.Plant(plain.task, step, upright, plain.reset)
+
+
+def test_a_law_that_fails_in_real_episodes_never_passes():
+    agent = scheduled(gusty(), 2000)
+    assert not any(agent.history.verdicts)
+    assert "mismatch" in causes(agent)
+
+
+def test_a_law_that_passed_on_the_model_alone_is_revoked_by_real_episodes(swinger):
+    assert "No real episode" in swinger.verdict.reason
+    agent = pickle.loads(pickle.dumps(swinger))
+    agent.learn(gusty(), 2000, improve=False)
+    assert agent.improve().cause == "mismatch"
+    assert "only 0 of" in agent.verdict.reason
+    assert not agent.policy.passed
+
+
+def test_a_policy_that_stays_off_its_goal_is_revoked_without_exploration(swinger):
+    agent, x = pickle.loads(pickle.dumps(swinger)), at_angle(np.pi, 0)
+    agent.exploration = 0
+    for _ in range(1000):
+        u = agent.act(x)
+        agent.observe(x, u, upright(x, u), x := swing(x, 0.01 * u))
+    assert agent.verdict.cause == "mismatch"
+    assert not agent.policy.passed
+
+
+def test_beating_no_control_is_not_enough():
+    plain = pendulum()
+
+    def step(x, u):
+        """Friction takes all that the motor gives, well short of the top."""
+        return swing(x, u - 0.7 * x[..., 2:])
+
+    agent = learned(rlspi.Plant(plain.task, step, upright, plain.reset), 2000)
+    assert agent.verdict.cause == "unstabilisable"
+    assert "keeps the best reward" in agent.verdict.reason
+
+
+def test_a_goal_that_only_the_fit_of_the_reward_shows_is_none(swinger):
+    evidence, terms = swinger._evidence(), monomials(4, 2)
+    # The square of the sine is as low at the bottom as at the top.
+    cost, weights = evidence.cost(smooth=True), 1.0 * (terms.exponents[:, 1] == 2)
+    weights[0] = cost.origin / cost.scale
+    problem = Reaching(evidence, evidence.global_model, replace(cost, terms=terms, weights=weights))
+    at_rest = at_angle(np.array([0, np.pi]), 0)
+    assert problem.keeps_goal(problem.kernel_of(swinger.policy.law), at_rest[:1]).all()
+    assert not problem.keeps_goal(problem.kernel_of(problem.no_control), at_rest[1:]).any()
+
+
+@pytest.mark.parametrize("options", [{"initial_policy": np.zeros((1, 3))}, {"exploration": 1.6}])
+def test_a_law_that_fails_on_the_model_keeps_off_a_guarded_plant(options):
+    plain, actions = pendulum(), []
+
+    def step(x, u):
+        actions.append(u[0])
+        return swing(x, u - 0.7 * x[..., 2:])
+
+    plant = rlspi.Plant(plain.task, step, upright, plain.reset)
+    agent = scheduled(plant, 400, **options)
+    assert causes(agent) == ["unstabilisable"]
+    assert np.abs(actions).max() <= 1.6
+
+
+def test_no_challenger_acts_outside_the_safe_bounds():
+    agent = scheduled(pendulum(), 250, safe_bounds=([-2, -2, -7.5], [2, 2, 7.5]))
+    assert agent.act(at_angle(0.1, 0)) < -0.4
+    assert agent.act(at_angle(0.1, 7.9)) == 0
+
+
+def test_a_challenger_that_trips_the_plant_gives_way_to_the_users_controller():
+    plant, x = pendulum(), at_angle(0.1, 0)
+    agent = scheduled(plant, 250, initial_policy=np.zeros((1, 3)))
+    assert agent.verdict.cause == "unproven"
+    u = agent.act(x)
+    assert u < -0.4
+    agent.observe(x, u, 0.0, at_angle(2.0, 7), terminated=True)
+    assert abs(agent.act(x)) < 0.4
 
 
 def with_drift(rate):
@@ -252,14 +418,31 @@ def test_saves_pickles_and_resumes(swinger, states, tmp_path):
         {"hold": np.array(10**9)},
         {"hold": np.array([1, 2])},
         {"discount": np.array(np.nan)},
-        {"exits": np.zeros((2, 2))},
+        {"exits": np.zeros((2, 3))},
         {"limits": np.zeros((2, 4))},
         {"root_weights": np.zeros((1, 3))},
         {"exponents": np.eye(3, dtype=np.intp)},
     ],
 )
-def test_a_damaged_form_is_refused(swinger, change):
+def test_a_damaged_look_ahead_law_is_refused(change):
+    policy = two_actions(np.ones(2))
     with pytest.raises(ValueError, match=r"shape|range|order|finite|exponents"):
+        replace(policy.law, **change).check(policy.task)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"first": np.zeros((5, 4))},
+        {"first": np.array(1.0)},
+        {"second": np.zeros((24, 24))},
+        {"last": np.full((1, 25), np.nan)},
+        {"limits": np.zeros((2, 3))},
+        {"origin": np.zeros(3)},
+    ],
+)
+def test_a_damaged_network_is_refused(swinger, change):
+    with pytest.raises(ValueError, match=r"shape|order|finite"):
         replace(swinger.policy.law, **change).check(swinger.task)
 
 
@@ -284,7 +467,7 @@ def compiled(policy, folder, dtype):
 def test_c_gives_the_same_actions(swinger, states, tmp_path):
     rows = np.vstack([states, 3 * states])
     act = compiled(swinger.policy, tmp_path, "double")
-    assert act(rows) == pytest.approx(swinger.policy(rows), abs=1e-5)
+    assert act(rows) == pytest.approx(swinger.policy(rows), abs=1e-9)
 
 
 def test_c_in_single_precision_does_as_well(swinger, tmp_path):
@@ -320,6 +503,20 @@ def test_the_greedy_action_minimises_a_quadratic_q(numbers):
 def test_c_handles_two_actions(tmp_path):
     policy, rows = two_actions(np.array([1, -2])), np.random.default_rng(0).normal(0, 2, (99, 2))
     assert compiled(policy, tmp_path, "double")(rows) == pytest.approx(policy(rows), abs=1e-6)
+
+
+def test_a_version_1_policy_exports(request, tmp_path):
+    policy = rlspi.load(request.config.rootpath / "tests" / "data" / "greedy_v1.rlspi")
+    rows = np.random.default_rng(0).normal(0, 1, (99, 2))
+    assert compiled(policy, tmp_path, "double")(rows) == pytest.approx(policy(rows), abs=1e-9)
+    (folder := tmp_path / "single").mkdir()
+    assert np.median(np.abs(compiled(policy, folder, "float")(rows) - policy(rows))) < 1e-3
+
+
+def test_a_blurred_tie_counts_only_if_the_sensors_noise_explains_the_blur(states):
+    blurred = states + np.random.default_rng(0).normal(0, 0.03, states.shape)
+    assert Manifold(blurred, noise=0.04).free.tolist() == [False, False, True]
+    assert Manifold(blurred, noise=0.02).free.all()
 
 
 def test_dependent_monomials_are_dropped(states):

@@ -58,8 +58,9 @@ class RLSPI(Agent):
             revoked: a gain K in `u = u_eq - K (x - x_eq)`, a `Policy`, or a function of the state
             alone, which is called on simulated states too. By default there is no control.
         exploration: The largest noise on each action, in its own units; 0 for none. By default
-            it is 0.4 of the action's range, 0.2 once a regulator has passed, and less while it
-            makes the plant blow up.
+            it is 0.4 of the action's range, 0.2 once a regulator has passed, 0.075 once a global
+            law works, and less while it makes the plant blow up. On a global task, the noise is
+            added to the law that is on trial.
         safe_bounds: `(low, high)` of the state. Outside them exploration stops, `initial_policy`
             acts (the learned policy if there is none), and `fallback_active` is set.
         forgetting: In (0, 1]. Below 1, the memory is about `1 / (1 - forgetting)` samples.
@@ -188,11 +189,12 @@ class RLSPI(Agent):
             takeover.policy.passed,
             takeover.challenger.law if takeover.challenger else None,
             drives and self._explores and bool(self._core.adaptive or is_gentle),
-            self._explores and not takeover.is_guarded and statistics.explored > 0,
+            takeover.allows_failing_laws and statistics.explored > 0,
         )
 
     def _on_exploration(self) -> None:
-        if not self._explores:
+        is_unasked = not self._core.adaptive and not self._takeover.is_proving
+        if is_unasked or not self._explores:
             with self._takeover.lock:
                 self._takeover.withdraw()
 
@@ -254,10 +256,10 @@ class RLSPI(Agent):
 
     def _usual_exploration(self) -> float:
         policy = self._takeover.policy
-        is_learned = policy is not self._initial
-        if self._takeover.is_proving or (is_learned and not isinstance(policy.law, PolynomialLaw)):
-            return GLOBAL_EXPLORATION if self._takeover.is_proving or policy.passed else EXPLORATION
-        return REGULATOR_EXPLORATION if is_learned else EXPLORATION
+        is_regulator = policy is not self._initial and isinstance(policy.law, PolynomialLaw)
+        if self._takeover.is_proving or (policy.passed and not is_regulator):
+            return GLOBAL_EXPLORATION
+        return REGULATOR_EXPLORATION if is_regulator else EXPLORATION
 
     @property
     def _memory(self) -> float:

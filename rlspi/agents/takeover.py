@@ -86,7 +86,7 @@ class Takeover:
         fallback = self._initial.kernel if self._has_initial else None
         laws = self.policy, self._standby
         if self.challenger is not None and self._is_challenged:
-            laws = self.challenger, self.policy
+            laws, fallback = (self.challenger, self.policy), fallback or self.policy.kernel
         self._core.set_laws(laws[0].kernel, laws[1].kernel, fallback, then)
 
     def _watch(self, claim: Claim) -> None:
@@ -97,16 +97,21 @@ class Takeover:
         )
 
     @property
-    def is_guarded(self) -> bool:
+    def _is_guarded(self) -> bool:
         """Whether a challenger would displace a controller that is known to work."""
         return self._has_initial or self.policy.passed
+
+    @property
+    def allows_failing_laws(self) -> bool:
+        """A user who sets the size of the noise has not asked for more than that."""
+        return self._core.adaptive and not self._is_guarded
 
     def challenge(self, challenger: Challenger, may_act: bool, sets_trials: bool) -> None:
         """`sets_trials` says whether the length of a trial is the agent's to choose."""
         self.withdraw()
         self.challenger, claim = Policy(self.policy.task, challenger.law), challenger.claim
-        is_guarded = self.is_guarded
-        if not may_act or (is_guarded and claim is None):
+        is_guarded = self._is_guarded
+        if not may_act or (claim is None and not self.allows_failing_laws):
             return
         self._is_challenged, self.is_proving = True, claim is not None
         self._was_watching = bool(self._supervisor.report()["watching"])

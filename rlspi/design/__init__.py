@@ -7,5 +7,5 @@ costs. docs/architecture.md states the problem.
 | task | problem | designer |
 |---|---|---|
 | hold a steady state | `regulation` | `regulator`, from `lqr` by `search` |
-| swing up, or reach a goal | `reaching` | `global_policy`, by `training`, on the record of its `episodes` |
+| swing up, or reach a goal | `reaching` | `global_policy`, by `training` and real `episodes` |
 """

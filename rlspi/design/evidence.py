@@ -15,7 +15,7 @@ from rlspi.model import excitation
 from rlspi.model.identified import Identified
 from rlspi.model.regression import GLOBAL_TERMS, Moments, choose_terms, row_terms
 from rlspi.model.reward import Cost, fit_cost
-from rlspi.model.search import CLEAN, LEAST_ROWS, Options, search, unvalidated
+from rlspi.model.search import LEAST_ROWS, Options, search, unvalidated
 from rlspi.model.terms import monomials
 from rlspi.task import Task
 
@@ -85,7 +85,8 @@ class Evidence:
 
     @cached_property
     def manifold(self) -> Manifold:
-        return Manifold(self.statistics.visited, self._regression.unexplained > CLEAN)
+        # Each step's error has the noise of two readings, and so bounds that of one.
+        return Manifold(self.statistics.visited, float(np.sqrt(self._regression.noise.min())))
 
     @cached_property
     def global_model(self) -> Identified:

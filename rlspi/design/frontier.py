@@ -24,11 +24,11 @@ def open_sides(problem: Reaching) -> NDArray[np.bool_]:
     If the reward has never depended on the state, it may lie beyond any of them.
     """
     p, costs = problem.p, problem.costs
-    sides = OUTWARD * problem.limits[:, :p] < OUTWARD * problem.box[:, :p]
+    sides: NDArray[np.bool_] = OUTWARD * problem.limits[:, :p] < OUTWARD * problem.box[:, :p]
     if problem.ignores_state() or problem.goals.any():
         return sides & (not problem.boundaries)
     best = problem.visited[costs <= np.quantile(costs, BEST)].mean(0)
-    is_near = np.abs(best - problem.evidence.statistics.alive) < PAST_DATA
+    is_near: NDArray[np.bool_] = np.abs(best - problem.evidence.statistics.alive) < PAST_DATA
     return sides & is_near & ~problem.terminal_sides[:, :p]
 
 

@@ -96,8 +96,8 @@ def _unproven(problem: Reaching, candidate: Candidate, refutation: str) -> Desig
     reason = (
         f"{refutation}The best global policy does its task on the model, and passes once it has "
         f"done so in {LEAST_SUCCESSES} real episodes. Go on learning: it acts while the agent "
-        f"explores, and needs episodes of up to {problem.trial_length} steps, with exploration under "
-        f"{OWN / 2:.0%} of the actions' range."
+        f"explores, and needs episodes of up to {problem.trial_length} steps, with exploration "
+        f"under {OWN / 2:.0%} of the actions' range."
     )
     return DesignError("mismatch" if refutation else "unproven", reason, candidate.held)
 

@@ -52,7 +52,8 @@ GAIN, SURE, ROUNDING, ENSEMBLE_LOSS = 0.05, 3.0, 1e-6, 0.25
 LEGS, LEAST_DRIFT, UNDIMINISHED = 8, 0.002, 0.97
 # A run may end this many half-widths outside the bounds.
 SLACK = 0.02
-# A run has settled if its state and action move by under this many half-widths, seen after these further steps.
+# A run has settled if its state and action move by under this many half-widths, seen after
+# these further steps.
 SETTLED, GLANCES = 0.1, (7, 30)
 # `q` follows a run for this many horizons.
 Q_HORIZONS = 5
@@ -232,7 +233,7 @@ class Reaching(ControlProblem):
     def _deed(self) -> str:
         if self.goals.any():
             return "reaches the goal"
-        return "stays in range" if self.ignores_state() else "reaches and keeps the best reward"
+        return "stays in range" + " and keeps the best reward" * (not self.ignores_state())
 
     def failure(self, trial: Trial) -> DesignError:
         sides = trial.runs.sides[~trial.succeeded & (trial.runs.sides >= 0)]
@@ -306,7 +307,7 @@ class Reaching(ControlProblem):
 
 
 def _evenly(points: Array, count: int) -> Array:
-    return points[np.linspace(0, len(points) - 1, count if len(points) else 0).astype(int)]
+    return points.take(np.linspace(0, len(points) - 1, count * bool(len(points))).astype(int), 0)
 
 
 def _far_apart(points: Array, count: int) -> Indices:

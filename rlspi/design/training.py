@@ -26,7 +26,7 @@ STRETCHES, STRETCH = 8, 4
 LIFE = 80
 # There are this many iterations for each state, after this many for the critic alone.
 ITERATIONS, WARM_UP = 300, 50
-# Lambda rises between these. The critic's smooth slope finds the way, and the exact one perfects it.
+# Lambda rises between these. The critic's smooth slope finds the way; the exact one perfects it.
 TRACES = 0.5, 1.0
 # Adam's step sizes, which fall to 0 over this last share of the iterations.
 RATE, CRITIC_RATE, COOLING = 0.012, 0.01, 0.5
@@ -38,9 +38,9 @@ FIRST_SPREAD, LEAST_SPREAD = 2.0, 0.05
 UNIT, STEEPEST = 0.3, 1.0
 # Values count by their ratio, down to this many units, or the swings would drown the holding.
 FOCUS = 0.2
-# These costs are shares of the range of a step's cost. A wall is this high at a limit, and gives the
-# gradient that an exit lacks. A change of action by a half-width costs this much, or nothing would
-# stop a free action from chattering.
+# These costs are shares of the range of a step's cost. A wall is this high at a limit, and gives
+# the gradient that an exit lacks. A change of action by a half-width costs this much, or nothing
+# would stop a free action from chattering.
 WALL, MOVE = 1.0, 0.03
 # Where only survival is paid, a half-width from the middle of the data costs this much.
 CENTRING = 0.1
@@ -104,7 +104,7 @@ class Trainer:
 
     def _optimiser(self, layers: list[Array]) -> Adam:
         sizes = [np.ones(layer.shape) for layer in layers]
-        sizes[0][:, :-1] /= self.spreads[: sizes[0].shape[1] - 1]
+        sizes[0][:, :-1] /= self.spreads[: layers[0].shape[1] - 1]
         return Adam(np.concatenate(layers, None), np.concatenate(sizes, None))
 
     def trained(self, warm_start: NetworkLaw | None) -> NetworkLaw:

@@ -1,4 +1,4 @@
-"""The body of a global law: the library's own network.pxi or lookahead.pxi, with constant tables."""
+"""The body of a global law: the library's own Cython, translated, with constant tables."""
 
 from __future__ import annotations
 
