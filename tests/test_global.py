@@ -196,9 +196,9 @@ def causes(agent):
 
 
 def test_finds_a_goal_that_noise_does_not():
-    plant = valley(lambda rng: np.zeros(2), motor=0.005)
+    plant = valley(lambda rng: np.zeros(2), motor=0.01)
     assert set(causes(scheduled(plant, 2000, exploration=0.8))) == {"reward"}
-    agent = scheduled(plant, 4000)
+    agent = scheduled(plant, 2000)
     assert agent.policy.passed
     assert run(plant, agent.policy, np.zeros(2), 300)[2]
 
@@ -219,7 +219,7 @@ def test_does_not_settle_for_the_best_reward_at_the_edge_of_the_data():
 
     task = rlspi.Task(([-1, -1, -8], [1, 1, 8]), (-1, 1), discount=0.99)
     plant = rlspi.Plant(task, step, lambda x, u: -((x[2] - 6) ** 2), lambda rng: at_angle(3.0, 0))
-    agent = scheduled(plant, 2000)
+    agent = scheduled(plant, 4000)
     assert "frontier" in causes(agent)
     assert agent.policy.passed
     assert "keep moving" in agent.verdict.reason

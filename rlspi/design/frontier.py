@@ -12,24 +12,33 @@ from rlspi.model.terms import monomials
 
 # A scout believes the model this many half-widths beyond the data.
 BOLDNESS = 0.3
+# The way to an open side may lead past another, so leaving there costs only this share of the way
+# from the best value to the worst.
+DETOUR = 0.2
 # Where the best reward lies is judged by this share of the visited states.
 BEST = 0.02
 # A side has moved if it has by this many half-widths, which is more than a stop gives way.
 ADVANCE = 0.02
 
 
+def _unseen(problem: Reaching) -> NDArray[np.bool_]:
+    """The sides on which the data stops short of the bounds, and no episode has ended."""
+    is_short = OUTWARD * problem.limits < OUTWARD * problem.box
+    unseen: NDArray[np.bool_] = is_short[:, : problem.p] & ~problem.terminal_sides[:, : problem.p]
+    return unseen
+
+
 def open_sides(problem: Reaching) -> NDArray[np.bool_]:
-    """The sides of the data that are within the bounds, and at which the best reward was seen.
+    """The unseen sides at which the best reward was seen.
 
     If the reward has never depended on the state, it may lie beyond any of them.
     """
-    p, costs = problem.p, problem.costs
-    sides: NDArray[np.bool_] = OUTWARD * problem.limits[:, :p] < OUTWARD * problem.box[:, :p]
+    sides, costs = _unseen(problem), problem.costs
     if problem.ignores_state() or problem.goals.any():
         return sides & (not problem.boundaries)
     best = problem.visited[costs <= np.quantile(costs, BEST)].mean(0)
     is_near: NDArray[np.bool_] = np.abs(best - problem.evidence.statistics.alive) < PAST_DATA
-    return sides & is_near & ~problem.terminal_sides[:, :p]
+    return sides & is_near
 
 
 def is_advancing(problem: Reaching) -> bool:
@@ -43,13 +52,13 @@ def is_advancing(problem: Reaching) -> bool:
 
 
 def beyond(problem: Reaching) -> Reaching:
-    """The same problem, in which leaving by an open side is the goal."""
-    cost = _nearness(problem) if problem.ignores_state() else None
-    hopeful = Reaching(problem.evidence, problem.model, cost, BOLDNESS)
-    sides, p = open_sides(problem), problem.p
-    hopeful.limits[:, :p][sides] = hopeful.limits[:, :p].clip(*problem.box[:, :p])[sides]
-    hopeful.goals[:, :p], hopeful.floor = sides, -np.inf
-    hopeful.exits[hopeful.goals] = hopeful.best
+    """The same problem, in which leaving the data is the goal, and best by an open side."""
+    cost, p = _nearness(problem) if problem.ignores_state() else None, problem.p
+    hopeful, unseen = Reaching(problem.evidence, problem.model, cost, BOLDNESS), _unseen(problem)
+    hopeful.limits[:, :p][unseen] = hopeful.limits[:, :p].clip(*problem.box[:, :p])[unseen]
+    hopeful.goals[:, :p], hopeful.floor = unseen, -np.inf
+    detours = DETOUR * (hopeful.worst - hopeful.best) * ~open_sides(problem)
+    hopeful.exits[hopeful.goals] = hopeful.best + detours[unseen]
     return hopeful
 
 

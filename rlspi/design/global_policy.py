@@ -19,7 +19,7 @@ from rlspi.design.outcome import Candidate, Challenger, DesignError, Standing
 from rlspi.design.reaching import IGNORED, Reaching
 from rlspi.design.training import train
 from rlspi.design.verify import Incident, verify
-from rlspi.policy.laws import GLOBAL_ACTIONS, GLOBAL_STATES, ControlLaw
+from rlspi.policy.laws import GLOBAL_ACTIONS, GLOBAL_STATES, ControlLaw, LookaheadLaw, NetworkLaw
 
 # The sign of the reward is wrong if the cost bends down by this share of its spread, and up by
 # less than this share of that.
@@ -45,7 +45,11 @@ def propose(
         error = DesignError("reward", NEVER_SEEN) if is_blind else DesignError("frontier", RISING)
         error.challenger = _scout(problem, standing)
         raise error
-    known = [law for law in (standing.challenger, standing.learned) if law is not None]
+    known: list[ControlLaw] = [
+        law
+        for law in (standing.challenger, standing.learned)
+        if isinstance(law, NetworkLaw | LookaheadLaw)
+    ]
     records = {id(law): record_of(problem, law) for law in known}
     refuted = next((law for law in known if records[id(law)].refutes), None)
     refutation = ""
