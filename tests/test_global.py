@@ -17,7 +17,7 @@ import rlspi
 from rlspi._monomials import graded
 from rlspi.design.manifold import Manifold
 from rlspi.design.reaching import Reaching
-from rlspi.model.terms import monomials
+from rlspi.model.terms import Terms, monomials
 from rlspi.policy.laws import LookaheadLaw
 
 
@@ -316,6 +316,21 @@ def test_a_goal_that_only_the_fit_of_the_reward_shows_is_none(swinger):
     at_rest = at_angle(np.array([0, np.pi]), 0)
     assert problem.keeps_goal(problem.kernel_of(swinger.policy.law), at_rest[:1]).all()
     assert not problem.keeps_goal(problem.kernel_of(problem.no_control), at_rest[1:]).any()
+
+
+def test_a_fitted_reward_that_beats_all_the_data_is_not_believed(monkeypatch):
+    evidence, squared = learned(pendulum(), 250)._evidence(), np.array([[0, 0, 0, 0, 2, 0]])
+    cost, edge = evidence.cost(smooth=True), evidence.statistics.rows[:, 2].max()
+    beyond = Terms(squared, np.array([[2, edge, 9]]))
+    terms, (own, added) = Terms.union(4, (cost.terms, np.arange(4)), (beyond, np.arange(4)))
+    weights = np.zeros(len(terms))
+    weights[own], weights[added] = cost.weights, -1e4
+    monkeypatch.setattr(
+        evidence, "cost", lambda smooth: replace(cost, terms=terms, weights=weights)
+    )
+    problem = Reaching(evidence, evidence.global_model)
+    runs = problem.run(problem.kernel_of(problem.no_control), at_angle(np.zeros(1), edge + 0.1), 1)
+    assert runs.costs[0] > problem.costs.max()
 
 
 @pytest.mark.parametrize("options", [{"initial_policy": np.zeros((1, 3))}, {"exploration": 1.6}])
