@@ -2,6 +2,7 @@
 
 A model that is wrong in a corner can still promise a swing-up. So where the agent drives the plant,
 a new law is first a challenger, and passes at a later improvement, if its real episodes succeeded.
+Elsewhere it passes on the model, unless real episodes have already belied that.
 """
 
 from __future__ import annotations
@@ -51,12 +52,7 @@ def propose(
         if isinstance(law, NetworkLaw | LookaheadLaw)
     ]
     records = {id(law): record_of(problem, law) for law in known}
-    refuted = next((law for law in known if records[id(law)].refutes), None)
-    refutation = ""
-    if refuted is not None:
-        refutation = f"The last policy did its task in only {records[id(refuted)]}. "
-        if not standing.can_try:
-            incident = incident or Incident(refuted, "mismatch", refutation.strip(), None, True)
+    refutation = next((record for record in records.values() if record.refutes), None)
 
     def verified(law: ControlLaw) -> Candidate | DesignError:
         try:
@@ -76,7 +72,7 @@ def propose(
     newest = train(problem, known)
     outcome = verified(newest)
     if isinstance(outcome, Candidate):
-        if not standing.can_try and newest is not refuted:
+        if not standing.can_try and refutation is None:
             return outcome
         challenger = Challenger(outcome.law, problem.trial_length, outcome.claim)
         outcome = _unproven(problem, outcome, refutation)
@@ -96,14 +92,17 @@ def _scout(problem: Reaching, standing: Standing) -> Challenger | None:
     return Challenger(train(beyond(problem), [], attempts=1), problem.trial_length)
 
 
-def _unproven(problem: Reaching, candidate: Candidate, refutation: str) -> DesignError:
+def _unproven(problem: Reaching, candidate: Candidate, refutation: Record | None) -> DesignError:
     reason = (
-        f"{refutation}The best global policy does its task on the model, and passes once it has "
+        f"The best global policy does its task on the model, and passes once it has "
         f"done so in {LEAST_SUCCESSES} real episodes. Go on learning: it acts while the agent "
         f"explores, and needs episodes of up to {problem.trial_length} steps, with exploration "
         f"under {OWN / 2:.0%} of the actions' range."
     )
-    return DesignError("mismatch" if refutation else "unproven", reason, candidate.held)
+    if refutation is None:
+        return DesignError("unproven", reason, candidate.held)
+    reason = f"The last policy did its task in only {refutation}. {reason}"
+    return DesignError("mismatch", reason, candidate.held)
 
 
 def _check_size(evidence: Evidence) -> None:
