@@ -23,8 +23,9 @@ cdef class ActorCritic:
     """`jacobian` is that of the rollout's dynamics. V is `least + unit * critic`.
 
     A run has `stretches` of `stretch` steps. Slopes are cut to the length `steepest`. A step counts
-    by 1 / (focus + critic), and the policy also pays `move_weight` times the square of each change
-    of action. `goals` is 1 for each side of the limits that is one.
+    by 1 / (focus + critic). The policy also pays `move_weight` times the square of each change of
+    action where V is least, and less by that count elsewhere, where it may have to switch hard.
+    `goals` is 1 for each side of the limits that is one.
     """
 
     cdef Arena arena
@@ -174,9 +175,11 @@ cdef class ActorCritic:
         cdef const double *before = u if z == self.path else u - self.stride
         cdef double *pull = self.q + self.n * LANES
         cdef double share[LANES]
+        cdef double nearness
         cdef Py_ssize_t k
         for k in range(self.m * LANES):
-            pull[k] += 2 * self.move_weight * (2 * u[k] - before[k] - u[self.stride + k])
+            nearness = self.focus * self.weight[k % LANES]
+            pull[k] += 2 * self.move_weight * nearness * (2 * u[k] - before[k] - u[self.stride + k])
             # An action beyond its bound has no gradient, and would stay there for ever. So a pull
             # that would bring it back counts.
             pull[k] = pull[k] if pull[k] * (record[self.actor.at_outputs + k] - u[k]) >= 0 else 0
