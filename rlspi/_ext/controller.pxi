@@ -348,12 +348,23 @@ cdef inline real excess(
     return worst
 
 
+cdef inline int is_bearable(
+    const Law *c, const real *x, const real *governed, const real *target, real share,
+    real bearable, real *work
+) noexcept nogil:
+    """Whether the set point can go that share of the way to the target."""
+    cdef int i
+    cdef real *tried = part(c, work, TRIED)
+    for i in range(c.k):
+        tried[i] = governed[i] + share * (target[i] - governed[i])
+    return excess(c, x, tried, bearable, work) <= bearable
+
+
 cdef inline void govern(
     const Law *c, const real *x, real *governed, const real *target, real *work
 ) noexcept nogil:
     """A reference governor: go as far towards the target as keeps the limits, or adds no harm."""
     cdef int i, _, is_there = 1
-    cdef real *tried = part(c, work, TRIED)
     cdef real bearable, share = 1, step = 1
     for i in range(c.k):
         is_there = is_there and governed[i] == target[i]
@@ -363,10 +374,14 @@ cdef inline void govern(
             share = 0
             for _ in range(c.halvings):
                 step /= 2
-                for i in range(c.k):
-                    tried[i] = governed[i] + (share + step) * (target[i] - governed[i])
-                if excess(c, x, tried, bearable, work) <= bearable:
+                if is_bearable(c, x, governed, target, share + step, bearable, work):
                     share += step
+            # Under a bold gain even the least of those may be too far, and it would never move.
+            for _ in range(c.halvings):
+                if share > 0:
+                    break
+                step /= 4
+                share = step if is_bearable(c, x, governed, target, step, bearable, work) else 0
     for i in range(c.k):
         governed[i] = target[i] - (1 - share) * (target[i] - governed[i])
 

@@ -38,24 +38,27 @@ class Excitation(Resumable):
         pace: A factor on the length of a hold.
     """
 
-    FIXED = "_task", "_rng", "_half", "_guard"
+    FIXED = "_task", "_rng", "_half"
 
     def __init__(self, task: TrackingTask, rng: np.random.Generator) -> None:
         p, m, k = task.n_outputs, task.n_actions, task.n_set_points
         self._task, self._rng, self._half = task, rng, task.scaling.half_width
-        wide = task.output_bounds + BEYOND * np.outer([-1, 1], self._half[:p])
-        self._guard = wide.clip(*task.limit_box)
+        self._guard = np.array(task.output_bounds)
         self.pace, self._size, self._wait, self._has_begun = 1.0, FIRST_SIZE, 0, False
+        self._goals = 0
         self._home, self._last, self._trend = np.zeros(p), np.zeros(p), np.zeros(p)
         self._level, self._dither = np.zeros(m), np.zeros(m)
         self._set_point, self._before, self._goal = np.zeros(k), np.zeros(k), np.zeros(k)
         # The room that each of the latest holds used, for each unit of its size.
         self._appetite, self._is_mirrored = np.zeros(REMEMBERED), False
 
-    def restart(self) -> None:
-        """The next reading is of a plant at rest, perhaps under another controller."""
-        self._size, self._wait, self._has_begun = FIRST_SIZE, 0, False
-        self._trend[:], self._level[:], self._appetite[:] = 0, 0, 0
+    def restart(self, tried: float = 0) -> None:
+        """The next reading is of a plant at rest, perhaps under another controller.
+
+        `tried` is a size of step that is known to be safe.
+        """
+        self._size, self._wait, self._has_begun = max(FIRST_SIZE, tried), 0, False
+        self._trend[:], self._level[:], self._appetite[:], self._goals = 0, 0, 0, 0
 
     def heed(self, y: Array, is_open_loop: bool, set_point: Array | None = None) -> None:
         """`set_point` is the user's, if it is not this one's own that is followed."""
@@ -63,6 +66,11 @@ class Excitation(Resumable):
         if not self._has_begun:
             self._home[:], self._last[:], self._has_begun = y, y, True
             self._set_point[:] = self._before[:] = self._goal[:] = y[:k]
+            # A rig may start outside its bounds, as a cold heater does.
+            low, high = self._task.output_bounds
+            beyond = BEYOND * self._half[: len(y)]
+            wide = np.array([np.minimum(low, y) - beyond, np.maximum(high, y) + beyond])
+            self._guard[:] = wide.clip(*self._task.limit_box)
         if set_point is not None and (set_point != self._set_point).any():
             self._before[:], self._set_point[:] = self._last[:k], set_point
         self._trend += TREND * (y - self._last - self._trend)
@@ -80,7 +88,7 @@ class Excitation(Resumable):
         if used > ALARM:
             self._level[:] = self._dither[:] = 0
         elif self._wait <= 0:
-            self._next_hold(is_open_loop, set_point is None)
+            self._next_hold(is_open_loop, set_point is None and not is_open_loop)
 
     def _room_used(self, y: Array, is_open_loop: bool) -> float:
         base, k = np.array([self._home, self._home]), len(self._goal)
@@ -110,6 +118,9 @@ class Excitation(Resumable):
         if (np.abs(self._goal - now) <= LEAST_ROOM * self._half[:k]).all():
             margin, clear = OVERDRAW * (high - low), 2 * LEAST_ROOM * self._half[:k]
             goal = rng.uniform(low - margin, high + margin).clip(low, high)
+            if self._goals < 2:  # a slow plant may have time for no more than its two ends
+                goal = np.where(now - low > high - now, low, high)
+            self._goals += 1
             self._goal[:] = goal.clip(self._guard[0, :k] + clear, self._guard[1, :k] - clear)
         stride = self._size * (high - low)
         self._before[:] = now

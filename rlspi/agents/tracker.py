@@ -6,6 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -31,6 +32,8 @@ from rlspi.tracking_task import TrackingTask
 
 # With no controller to work through, `learn` tries for one after these shares of its steps.
 ATTEMPTS = 0.35, 0.65
+# If the data does not yet cover its set points, that is for all but this share of it at each end.
+SELDOM = 0.05
 # A run of this many steps has holds of the usual length, and a longer one has longer holds.
 USUAL_STEPS = 3000
 # A controller that takes over in mid-run first reads this many of the latest rows.
@@ -88,6 +91,7 @@ class Tracker:
         self._rest = np.mean(task.action_bounds, 0)
         self._reading: Array | None = None
         self._steps = self._missing = self._revocations = 0
+        self._is_scouting = False
         self._lock, self._driving = threading.RLock(), threading.Lock()
 
     @property
@@ -210,29 +214,58 @@ class Tracker:
             self._drive(step, steps, disturbances or tuple)
         finally:
             self._end_trial()
+            if self._is_scouting:
+                self._policy, self._design, self._is_scouting = None, None, False
             self._driving.release()
         return self._conclude()
 
     def _drive(self, step: Callable[[Array], ArrayLike], steps: int, measure: Any) -> None:
         attempts, u = [int(share * steps) for share in ATTEMPTS], self._rest
+        task, p = self._task, self._task.n_outputs
         for done in range(steps):
             reading = self._read(step(u.copy()), measure())
             if done == steps - 1:
                 break
+            if not done:
+                # A rig may start outside its bounds, as a cold heater does.
+                start = np.abs(task.scaling.to_scaled(reading[:p]))
+                farthest = np.fmax(start, 1) + OUTSIDE
             with self._lock:
                 u = self._act(reading, None)
-            self._stop_if_lost(reading)
+            self._stop_if_lost(reading, farthest)
             if done in attempts and self._initial is None:
-                was_open = not self._is_in_charge
-                if self.improve() and was_open and self._design:
-                    self._excitation.restart()
-                    self._excitation.pace = max(1, self._design.settling / HOLDS[1] / 2)
+                self._close_the_loop()
 
-    def _stop_if_lost(self, reading: Array) -> None:
+    def _close_the_loop(self) -> None:
+        """Go on through a controller, which can take the plant where open-loop steps do not."""
+        was_open, task, k = not self._is_in_charge, self._task, self._task.n_set_points
+        rows = self._record.contents()[0]
+        seen = np.quantile(rows, [SELDOM, 1 - SELDOM], axis=0)
+        if not self.improve() and self._policy is None and np.ptp(seen[:, :k], axis=0).all():
+            box = np.sort(np.vstack([task.output_bounds, seen[:, : task.n_outputs]]), 0)[[0, -1]]
+            with suppress(ValueError):  # the limits leave nothing of what was seen
+                self._scout(
+                    replace(task, output_bounds=tuple(box), set_point_bounds=tuple(seen[:, :k]))
+                )
+        if was_open and self._is_in_charge and self._design:
+            share = np.ptp(seen[:, :k], axis=0) / np.ptp(task.set_point_range, axis=0)
+            self._excitation.restart(0 if task.limits else min(share.min(), 1))
+            self._excitation.pace = max(1, self._design.settling / HOLDS[1] / 2)
+
+    def _scout(self, near: TrackingTask) -> None:
+        """A controller for the set points that were seen. It only drives the rest of `learn`."""
+        evidence = Evidence.of(near, *self._record.contents(), self._names)
+        model, found = best_design(near, evidence, self._names, self._seed)
+        if isinstance(found, Design):
+            with self._lock:
+                self._design, self._model, self._running = found, model, None
+                self._policy, self._is_scouting = TrackingPolicy(self._task, found.law), True
+
+    def _stop_if_lost(self, reading: Array, farthest: Array) -> None:
         if self._missing > MOST_MISSING:
             raise ValueError(f"step has given no whole reading {self._missing} times: {reading}")
         p, latest = self._task.n_outputs, self._record.present(2)
-        is_far = (np.abs(self._task.scaling.to_scaled(latest[:, :p])) > 1 + OUTSIDE).all(0)
+        is_far = (np.abs(self._task.scaling.to_scaled(latest[:, :p])) > farthest).all(0)
         if len(latest) == 2 and is_far.any():
             i = int(is_far.argmax())
             remedy = (
@@ -308,7 +341,8 @@ class Tracker:
         """A revoked policy goes on only where nothing else can hold the plant."""
         if self._policy is None or self._design is None:
             return False
-        return self._policy.passed or (self._initial is None and not self._design.is_stable)
+        is_needed = self._initial is None and not self._design.is_stable
+        return self._policy.passed or self._is_scouting or is_needed
 
     def _act(self, reading: Array, set_point: Array | None) -> Array:
         """With no set point, this is a step of `learn`, which chooses its own."""
@@ -423,7 +457,7 @@ class Tracker:
     def _settle(self, verdict: Verdict, model: Model | None, found: Design | None) -> None:
         if found is not None:
             self._design, self._model, self._running = found, model, None
-            self._policy = TrackingPolicy(self._task, found.law, True)
+            self._policy, self._is_scouting = TrackingPolicy(self._task, found.law, True), False
             gain, delay = found.margins
             region = tuple(map(tuple, self._policy.region))
             self._verdict = replace(

@@ -27,6 +27,7 @@ BACK_OFF = 0.01
 # stays this many more half-widths inside, which costs no offset.
 TRANSIENT_MARGIN = 0.005
 # The governor looks ahead up to this many steps, and halves a change of set point this often.
+# If that leaves none, it quarters it as often.
 LONGEST_LOOK, HALVINGS = 256, 4
 # Sweeps over the steady limits. Two that meet at a sharp corner need many.
 SWEEPS = 64
@@ -246,8 +247,8 @@ class TrackingLaw(ControlLaw):
             loads=(m + n, p),
             wander=(n + p, n + p),
             spread=(n + p, n + p),
-            signals=(frame.n_gains + p + m + 1, 1 + 2 * n + frame.line + k),
-            first=(frame.n_gains + p + m + 1, N_UNITS),
+            signals=(frame.n_gains + p + inputs + 1, 1 + 2 * n + frame.line + k),
+            first=(frame.n_gains + p + inputs + 1, N_UNITS),
             second=(m * frame.n_gains, N_UNITS),
             region=(2, k),
             steady_of=(steady,),

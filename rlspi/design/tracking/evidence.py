@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -22,6 +22,9 @@ from rlspi.tracking_task import TrackingTask
 OUTSIDE = 0.5
 # So would this many rows that lead up to such an excursion, and this many that recover from it.
 ONSET, AFTERMATH = 4, 64
+# Readings are given at least this much noise, as a share of their half-range. From a simulator's
+# exact ones the model would gain states for motion that is far too small to matter.
+LEAST_NOISE = 1e-3
 # A model misses something if an ARX fit with this many lags has an error this many times smaller.
 # That matters unless its held-out fit is this good, in %.
 LAGS, MISFIT, GOOD_FIT = 10, 1.2, 90.0
@@ -59,7 +62,8 @@ class Evidence:
         starts = np.union1d(firsts, np.r_[dropped, dropped + 1]).astype(np.intp)
         pieces = zip(np.split(rows, starts), np.split(is_dropped, starts), strict=True)
         trials = [piece for piece, gone in pieces if len(piece) > 1 and not gone.any()]
-        return cls(trials, np.vstack([rows[:0], *trials]), note)
+        kept = np.vstack([rows[:0], *trials])
+        return cls(_blurred(trials, kept, task.n_outputs), kept, note)
 
     def signals(self, task: TrackingTask) -> dict[str, list[Array]]:
         ends = np.cumsum([0, task.n_outputs, task.n_actions, task.n_disturbances])
@@ -120,3 +124,18 @@ class Evidence:
                 f"held-out fit is {fit[i]:.0f}%, and its error {misfit[i]:.1f} times what the "
                 "latest rows leave open. Record for longer, with dither on the actions.",
             )
+
+
+def _blurred(trials: list[Array], rows: Array, p: int) -> list[Array]:
+    if not trials:
+        return trials
+    parts = [np.split(trial - rows.mean(0), [p], 1) for trial in trials]
+    data = Segments.from_trials(*zip(*parts, strict=True)).thinned(SEARCH_ROWS)
+    if (lags := min(subspace.history(data), LAGS)) < 1:
+        return trials
+    half = np.ptp(rows, axis=0) / 2 + np.finfo(float).tiny
+    data = replace(data, outputs=data.outputs / half[:p], inputs=data.inputs / half[p:])
+    left = subspace.arx(data, np.zeros(len(half) - p, np.intp), lags)[1]
+    size, rng = np.zeros(len(half)), np.random.default_rng(0)
+    size[:p] = half[:p] * np.sqrt(np.maximum(LEAST_NOISE**2 - left, 0))
+    return [trial + size * rng.standard_normal(trial.shape) for trial in trials]

@@ -27,6 +27,8 @@ LOAD = 0.1
 OFFSET, NOISES, EXCESS = 0.02, 2.0, 0.02
 # A loop that is only slow to settle is given this many times as long.
 PATIENCE = 4
+# Under limits, a stretch is doubled until it is this long.
+LONGEST_STRETCH = 2000
 # The last part of a stretch, where the loop must be at rest.
 TAIL = 0.25
 # A plant whose time constant is over this many stretches might as well integrate.
@@ -47,6 +49,8 @@ LEVELS = np.array(
 )
 LOADS = np.array([0, 0, 1, 1, 0, 0, 0, -1, -1, 0, 0, 1])
 DISTURBANCES = np.array([0, 0, 0, 0, 0, 0, 0, 1, 1, -1, -1, 0])
+# A measured disturbance changes as fast as it did in the data, but within this share of a stretch.
+RAMP = 0.25
 
 
 @dataclass(frozen=True)
@@ -55,12 +59,14 @@ class Response(Trial):
 
     Attributes:
         faults: Which stretches diverged, passed a limit, kept swinging and kept an offset.
+        is_on_its_way: Whether some stretch ended while an output was still closing in.
     """
 
     set_points: Array
     outputs: Array
     actions: Array
     faults: NDArray[np.bool_]
+    is_on_its_way: bool
 
 
 class TrackingProblem:
@@ -71,6 +77,7 @@ class TrackingProblem:
     Attributes:
         points: Rest points (x, inputs) across the region, the most central first.
         slopes: The model's Jacobian at each.
+        measured: The disturbances in each row of the data.
         stretch: The steps for which a test holds each set point.
     """
 
@@ -90,6 +97,9 @@ class TrackingProblem:
         _, p, k, m = self.frame.sizes
         inputs = np.quantile(scaling.to_scaled(rows)[:, p:], [RARE, 1 - RARE], axis=0)
         self.inputs, half = inputs.clip(*self.frame.box[:, p:]), self.frame.half_width
+        # Disturbances that never were extreme together, as speed and curvature, are not tested so.
+        self.measured = scaling.to_scaled(rows)[:, p + m :].clip(*self.inputs[:, m:])
+        self._fastest = np.abs(np.diff(self.measured, axis=0)).max(0) + np.finfo(float).eps
         self.load = LOAD * (self.inputs[1] - self.inputs[0])[:m] / 2
         self.error_weights, self.move_weights = (
             task.error_weights / half[:k] ** 2,
@@ -142,22 +152,34 @@ class TrackingProblem:
     def span(self) -> str:
         return " to ".join(map(show, self.frame.to_user(self.region)))
 
+    def _added(self) -> Array:
+        """The loads and the measured disturbances, of shape (stretch, step, input)."""
+        m, q, length = self.task.n_actions, self.task.n_disturbances, self.stretch
+        levels = np.tile(self.inputs[:, m:].mean(0), (len(LEVELS), 1))
+        for turn, i in enumerate(np.flatnonzero(DISTURBANCES * q)):
+            levels[i] = self.measured[(DISTURBANCES[i] * self.measured[:, turn % q]).argmax()]
+        changes = np.diff(levels, axis=0, prepend=levels[:1])
+        steps = (np.abs(changes) / self._fastest).max(1, initial=1).clip(1, RAMP * length)
+        left = np.maximum(1 - np.arange(1, length + 1) / steps[:, None], 0)
+        loads = np.outer(LOADS, self.load * (-1) ** np.arange(m))[:, None].repeat(length, 1)
+        return np.dstack([loads, levels[:, None] - left[..., None] * changes[:, None]])
+
     def trial(self, law: TrackingLaw) -> Response:
+        """Limits may make a step take far longer than the linear law shows, so it waits for that."""
+        while (response := self.response(law)).is_on_its_way and self.stretch < LONGEST_STRETCH:
+            self.stretch *= 2
+        return response
+
+    def response(self, law: TrackingLaw) -> Response:
         (_, p, k, m), frame, length = self.frame.sizes, self.frame, self.stretch
-        set_points, measured = self._set_points(), self.inputs[:, m:]
+        set_points, added = self._set_points(), self._added()
         set_points[0] = self.points[0][:k]
-        added = np.hstack(
-            [
-                np.outer(LOADS, self.load * (-1) ** np.arange(m)),
-                measured.mean(0) + np.outer(DISTURBANCES, measured[1] - measured[0]) / 2,
-            ]
-        )
         deviation = np.sqrt(self.model.system.noise)
         noise = deviation * np.random.default_rng(0).standard_normal((len(LEVELS) * length, p))
         kernel = law.kernel(frame)
         y, u = kernel.simulate(
             kernel if self.plant is frame else law.kernel(self.plant),
-            *(self.points[0], set_points.repeat(length, 0), added.repeat(length, 0), noise),
+            *(self.points[0], set_points.repeat(length, 0), added.reshape(len(noise), -1), noise),
         )
         moves = np.diff(u, axis=0, prepend=u[:1])
         y, u, moves = (signal.reshape(len(LEVELS), length, -1) for signal in (y, u, moves))
@@ -168,7 +190,7 @@ class TrackingProblem:
         is_held_back |= _is_near(y[:, tail], frame.limits, frame.half_width[:p])
         # No controller can keep a limit through a sudden load, but it must come back within it.
         past = np.abs(y - y.clip(*frame.limits)) > EXCESS * frame.half_width[:p]
-        is_disturbed = np.diff(added, axis=0, prepend=added[:1]).any(1)
+        is_disturbed = np.diff(added[:, -1], axis=0, prepend=added[:1, -1]).any(1)
         faults = np.array(
             [
                 (y != y.clip(*self.escape)).any((1, 2)),
@@ -178,7 +200,10 @@ class TrackingProblem:
             ]
         )
         runs = Runs(costs.sum(1), y[:, -1], faults[0] - 1, length)
-        return Response(runs, np.asarray(~faults.any(0)), set_points, y, u, faults)
+        closing = np.sign(errors[:, 0]) * errors[:, [tail.start, -1]].swapaxes(0, 1)
+        is_slow = ((closing[1] > 0) & (closing[0] - closing[1] > allowed[:k])).any()
+        is_on_its_way = bool(self.task.limits and is_slow and not faults[:2].any())
+        return Response(runs, np.asarray(~faults.any(0)), set_points, y, u, faults, is_on_its_way)
 
     def baseline(self, law: TrackingLaw | None) -> Trial:
         """None stands for outputs that stay where they are."""

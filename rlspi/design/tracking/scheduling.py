@@ -89,8 +89,8 @@ class Scheduler:
         problem, frame = self.problem, self.frame
         (n, p, _, m), count, slope = frame.sizes, frame.n_gains, problem.slopes[0]
         sizes = np.ones(count) if sizes is None else sizes
-        eye, box = np.eye(self.velocity.shape[1]), frame.system.reach[:, np.r_[:p, n : n + m]]
-        context = eye[1 + np.r_[:p, n + frame.newest[:m]]] - np.outer(box.mean(0), eye[0])
+        eye, box = np.eye(self.velocity.shape[1]), np.delete(frame.system.reach, np.s_[p:n], 1)
+        context = eye[1 + np.r_[:p, n + frame.newest]] - np.outer(box.mean(0), eye[0])
         gained = np.vstack([self.velocity, gain @ self.velocity]) / sizes[:, None]
         signals = np.vstack([gained, context * 2 / (box[1] - box[0])[:, None], eye[0]])
         second = np.zeros((m, count, N_UNITS))
@@ -187,10 +187,15 @@ class Scheduler:
             drawn = rng.uniform(wide[0], wide[1], (count, box.shape[1], N_LANES))
             return drawn.clip(*box[..., None])
 
-        measured = problem.inputs[:, m:] - problem.inputs[:, m:].mean(0)
         shares = np.where(rng.random((count, 1, N_LANES)) < SMALL_SHARE, SMALL, 1)
         region = problem.region.clip(*self.frame.tables["allowed"])
-        return within(region), shares, within(np.hstack([OUTWARD * problem.load, measured]))
+        set_points, loads = within(region), within(OUTWARD * problem.load)
+        rows = rng.integers(
+            len(problem.measured), size=(count, N_LANES * bool(problem.measured.size))
+        )
+        measured = (problem.measured - problem.inputs[:, m:].mean(0))[rows].mT
+        added = np.hstack([loads, measured.reshape(count, -1, N_LANES)])
+        return set_points, shares, np.ascontiguousarray(added)
 
     def trained(self) -> TrackingLaw:
         law, kernel, rest = self.law, self.kernel(self.law, self.length), self._at_rest()

@@ -26,13 +26,15 @@ LEAST_MARGINS = 1.2, 0.2
 RIVAL_MARGINS = 1.6, 0.5
 # The weights to choose from, boldest first. Below the first, a controller chases its noise.
 MOVE_WEIGHTS = 0.01 * 10 ** (np.arange(11) / 2)
-# A given weight that does not pass is raised by these factors.
+# A given weight that does not pass is raised by these factors. As many free ones are verified.
 DETUNING = 1, 3, 10
 # How far a load may drift in a step, as shares of the usual load.
 DRIFTS = 10 ** np.arange(-2.5, 0.6, 0.5)
 # For its margins, an observer may cost this many times the best one. Up to this many are verified
 # for each law.
 COSTLIEST, MOST_OBSERVERS = 1.25, 3
+# Under limits the linear law comes first if it costs under this share of the trained one.
+LINEAR_GAIN = 0.97
 # A test holds each set point for this many runs of the training, and at least this many steps.
 RUNS, SHORTEST_STRETCH = 3, 80
 # The region leaves out these shares of the readings at each end: the first that passes.
@@ -88,7 +90,7 @@ def design(task: TrackingTask, model: Model, evidence: Evidence, seed: int) -> D
         try:
             problem = TrackingProblem(task, model, _region(task, model, covered), rows, rival)
             for law in _laws(problem, seed):
-                boldest = min(boldest, law.move_weight)
+                boldest = min(boldest, law.move_weight if law.first.any() else np.inf)
                 try:
                     passed = verify(problem, law)
                 except DesignError as error:
@@ -97,7 +99,8 @@ def design(task: TrackingTask, model: Model, evidence: Evidence, seed: int) -> D
                 fit = "" if model.fit is None else f" (held-out fit {model.fit.min():.0f}%)"
                 reason = f"On the identified model{fit}, {passed.reason}"
                 facts = problem.margins(law), problem.stretch, problem.is_stable
-                is_compromise = law.move_weight > boldest or tail > RARE or not law.first.any()
+                is_untrained = not law.first.any() and model.identified.system.degree > 1
+                is_compromise = law.move_weight > boldest or tail > RARE or is_untrained
                 return Design(law, reason, passed.cost, *facts, is_compromise)
         except DesignError as error:
             errors.append(error)
@@ -123,7 +126,10 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
     """Candidates that keep the margins, the most desirable first, and at last a `DesignError`."""
     given, best, is_disputed = problem.task.move_weight, (0.0, 0.0), False
     wanted = MARGINS if given is None else LEAST_MARGINS
+    failed: set[float] = set()
     for weight in MOVE_WEIGHTS if given is None else given * np.array(DETUNING):
+        if len(failed) == len(DETUNING):
+            break
         scheduler = Scheduler(problem, float(weight), seed)
         problem.stretch = stretch = max(RUNS * scheduler.length, SHORTEST_STRETCH)
         is_free = given is None and weight < MOVE_WEIGHTS[-1]
@@ -139,6 +145,7 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
                     is_disputed = True
                     continue
                 yield each
+                failed.add(weight)
                 if (offered := offered + 1) == MOST_OBSERVERS:
                     break
     if is_disputed:
@@ -165,13 +172,23 @@ def _keeps(margins: tuple[float, float], wanted: tuple[float, float]) -> bool:
 def _attempts(scheduler: Scheduler) -> Iterator[tuple[int, TrackingLaw]]:
     """Laws, each with its patience. Under limits, a second training may do where one did not."""
     trained = scheduler.trained()
+    problem = scheduler.problem
+    # Where a limit sets the pace of every step, the governor does better on the linear law.
+    if problem.task.limits and _cost(problem, scheduler.law) < LINEAR_GAIN * _cost(
+        problem, trained
+    ):
+        yield 1, scheduler.law
     yield 1, trained
-    if scheduler.problem.task.limits:
+    if problem.task.limits:
         yield PATIENCE, trained
         trained = scheduler.trained()
         yield 1, trained
     yield 1, scheduler.law
     yield PATIENCE, trained
+
+
+def _cost(problem: TrackingProblem, law: TrackingLaw) -> float:
+    return float(problem.response(_observed(problem, law)[0]).runs.costs.sum())
 
 
 def _is_promising(problem: TrackingProblem, law: TrackingLaw) -> bool:
@@ -192,7 +209,7 @@ def _observed(problem: TrackingProblem, law: TrackingLaw) -> list[TrackingLaw]:
         spread = linear.steady_spread(problem.frame, problem.slopes[0], law.loads, wander)
         if spread is not None:
             laws.append(replace(law, wander=wander, spread=spread))
-            trials.append(problem.trial(replace(laws[-1], horizon=0)))
+            trials.append(problem.response(replace(laws[-1], horizon=0)))
     if not laws:
         raise DesignError(
             "unobservable",
