@@ -26,6 +26,9 @@ BACK_OFF = 0.01
 # An output with no set point meets its limit in fast transients, where a model is least sure. It
 # stays this many more half-widths inside, which costs no offset.
 TRANSIENT_MARGIN = 0.005
+# A model's error grows beyond its data, so it also keeps clear of this share of the way from there
+# to the limit.
+UNSEEN_MARGIN = 0.4
 # The governor looks ahead up to this many steps, and halves a change of set point this often.
 # If that leaves none, it quarters it as often.
 LONGEST_LOOK, HALVINGS = 256, 4
@@ -99,7 +102,9 @@ class Frame:
         p, k = self.task.n_outputs, self.task.n_set_points
         half = np.minimum(self.half_width[:p], self.limits[1] - self.limits[0])
         back: Array = half * (share + TRANSIENT_MARGIN * (np.arange(p) >= k))
-        return self.limits + np.array([back, -back])
+        outward = np.array([[-1], [1]])
+        unseen = np.maximum(outward * (self.limits - self.system.reach[:, :p]), 0)
+        return self.limits - outward * (back + UNSEEN_MARGIN * unseen * (np.arange(p) >= k))
 
     @cached_property
     def steady_limits(self) -> Array:

@@ -74,3 +74,22 @@ def test_disturbances_are_tested_only_as_they_came_together():
         disturbance_bounds=([-1, -1], [1, 1]),
     )
     assert rlspi.Tracker(task).fit(y, u, d).passed
+
+
+def test_a_limit_holds_where_the_plant_is_livelier_than_its_data_showed():
+    def rig():
+        x = np.zeros(2)
+
+        def step(u):
+            x[:] = 0.99 * x[0] + 0.05 * x[1], 0.8 * x[1] + 0.2 * u[0]
+            return np.array([x[0], x[1] + 2 * max(x[1] - 0.5, 0) ** 2])
+
+        return step
+
+    u, step = np.random.default_rng(0).uniform(-0.45, 0.45, 40).repeat(60), rig()
+    limits = [-np.inf, -0.9], [np.inf, 0.9]
+    tracker = rlspi.Tracker(
+        rlspi.TrackingTask(([-3, -1], [3, 1]), (-2, 2), (-1, 1), 1, limits=limits)
+    )
+    tracker.fit(np.array([np.zeros(2), *map(step, u[:-1, None])]), u)
+    assert follow(tracker.policy, rig(), 1, 100)[:, 1].max() < 0.92

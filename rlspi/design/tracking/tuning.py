@@ -26,7 +26,7 @@ LEAST_MARGINS = 1.2, 0.2
 RIVAL_MARGINS = 1.6, 0.5
 # The weights to choose from, boldest first. Below the first, a controller chases its noise.
 MOVE_WEIGHTS = 0.01 * 10 ** (np.arange(11) / 2)
-# A given weight that does not pass is raised by these factors. As many free ones are verified.
+# A given weight that does not pass is raised by these factors.
 DETUNING = 1, 3, 10
 # How far a load may drift in a step, as shares of the usual load.
 DRIFTS = 10 ** np.arange(-2.5, 0.6, 0.5)
@@ -126,10 +126,11 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
     """Candidates that keep the margins, the most desirable first, and at last a `DesignError`."""
     given, best, is_disputed = problem.task.move_weight, (0.0, 0.0), False
     wanted = MARGINS if given is None else LEAST_MARGINS
-    failed: set[float] = set()
-    for weight in MOVE_WEIGHTS if given is None else given * np.array(DETUNING):
-        if len(failed) == len(DETUNING):
-            break
+    failed: set[int] = set()
+    for rung, weight in enumerate(MOVE_WEIGHTS if given is None else given * np.array(DETUNING)):
+        # A failure takes long, so after each one more of the free weights is passed over.
+        if given is None and failed and rung < max(failed) + len(failed):
+            continue
         scheduler = Scheduler(problem, float(weight), seed)
         problem.stretch = stretch = max(RUNS * scheduler.length, SHORTEST_STRETCH)
         is_free = given is None and weight < MOVE_WEIGHTS[-1]
@@ -145,7 +146,7 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
                     is_disputed = True
                     continue
                 yield each
-                failed.add(weight)
+                failed.add(rung)
                 if (offered := offered + 1) == MOST_OBSERVERS:
                     break
     if is_disputed:
@@ -171,19 +172,18 @@ def _keeps(margins: tuple[float, float], wanted: tuple[float, float]) -> bool:
 
 def _attempts(scheduler: Scheduler) -> Iterator[tuple[int, TrackingLaw]]:
     """Laws, each with its patience. Under limits, a second training may do where one did not."""
-    trained = scheduler.trained()
-    problem = scheduler.problem
+    problem, plain, trained = scheduler.problem, scheduler.law, scheduler.trained()
+    if not problem.task.limits:
+        yield from ((1, trained), (1, plain), (PATIENCE, trained))
+        return
     # Where a limit sets the pace of every step, the governor does better on the linear law.
-    if problem.task.limits and _cost(problem, scheduler.law) < LINEAR_GAIN * _cost(
-        problem, trained
-    ):
-        yield 1, scheduler.law
-    yield 1, trained
-    if problem.task.limits:
-        yield PATIENCE, trained
-        trained = scheduler.trained()
-        yield 1, trained
-    yield 1, scheduler.law
+    prefers_linear = _cost(problem, plain) < LINEAR_GAIN * _cost(problem, trained)
+    if prefers_linear:
+        yield from ((1, plain), (PATIENCE, plain))
+    yield from ((1, trained), (PATIENCE, trained))
+    yield 1, (trained := scheduler.trained())
+    if not prefers_linear:
+        yield 1, plain
     yield PATIENCE, trained
 
 
