@@ -23,8 +23,8 @@ cdef class ActorCritic:
     """`jacobian` is that of the rollout's dynamics. V is `least + unit * critic`.
 
     A run has `stretches` of `stretch` steps. Slopes are cut to the length `steepest`. A step counts
-    by 1 / (focus + critic). The policy also pays `move_weight` times the square of each change of
-    action where V is least, and less by that count elsewhere, where it may have to switch hard.
+    by 1 / (focus + critic). In steps that cost up to `goal_cost`, the policy also pays `move_weight`
+    times the square of each change of action. On its way there, it may have to switch hard.
     `goals` is 1 for each side of the limits that is one.
     """
 
@@ -33,7 +33,7 @@ cdef class ActorCritic:
     cdef Polynomials jacobian
     cdef Network actor, critic
     cdef Py_ssize_t n, m, stretch, steps, stride, at_tally, at_sign, at_record
-    cdef double least, unit, steepest, focus, move_weight
+    cdef double least, unit, steepest, focus, move_weight, goal_cost
     cdef double *path
     cdef double *record
     cdef double *later
@@ -50,13 +50,13 @@ cdef class ActorCritic:
     def __init__(
         self, Rollout rollout not None, Polynomials jacobian not None, Network actor not None,
         Network critic not None, goals, *, stretch, stretches, least, unit, steepest, focus,
-        move_weight,
+        move_weight, goal_cost,
     ):
         self.arena, self.rollout, self.jacobian = Arena(), rollout, jacobian
         self.actor, self.critic, self.n, self.m = actor, critic, rollout.states, rollout.actions
         self.stretch, self.steps = stretch, stretch * stretches
         self.least, self.unit, self.steepest = least, unit, steepest
-        self.focus, self.move_weight = focus, move_weight
+        self.focus, self.move_weight, self.goal_cost = focus, move_weight, goal_cost
         # Each step keeps (x, u), the tally of the step that led there, the sign with which its own
         # cost counts, and the actor's record.
         self.at_tally = (self.n + self.m) * LANES
@@ -175,11 +175,11 @@ cdef class ActorCritic:
         cdef const double *before = u if z == self.path else u - self.stride
         cdef double *pull = self.q + self.n * LANES
         cdef double share[LANES]
-        cdef double nearness
+        cdef const double *cost = z + self.stride + self.at_tally + COST * LANES
         cdef Py_ssize_t k
         for k in range(self.m * LANES):
-            nearness = self.focus * self.weight[k % LANES]
-            pull[k] += 2 * self.move_weight * nearness * (2 * u[k] - before[k] - u[self.stride + k])
+            if cost[k % LANES] <= self.goal_cost:
+                pull[k] += 2 * self.move_weight * (2 * u[k] - before[k] - u[self.stride + k])
             # An action beyond its bound has no gradient, and would stay there for ever. So a pull
             # that would bring it back counts.
             pull[k] = pull[k] if pull[k] * (record[self.actor.at_outputs + k] - u[k]) >= 0 else 0

@@ -23,6 +23,7 @@ class ActorCritic:
         steepest: float,
         focus: float,
         move_weight: float,
+        goal_cost: float,
     ) -> None: ...
     def __call__(
         self, states: Array, going: Array, trace: float, of_actor: Array, of_critic: Array

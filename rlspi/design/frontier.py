@@ -35,7 +35,7 @@ def open_sides(problem: Reaching) -> NDArray[np.bool_]:
     """
     sides, costs = _unseen(problem), problem.costs
     if problem.ignores_state() or problem.goals.any():
-        return sides & (not problem.boundaries)
+        return sides & problem.is_blind
     best = problem.visited[costs <= np.quantile(costs, BEST)].mean(0)
     is_near: NDArray[np.bool_] = np.abs(best - problem.evidence.statistics.alive) < PAST_DATA
     return sides & is_near
@@ -53,7 +53,7 @@ def is_advancing(problem: Reaching) -> bool:
 
 def beyond(problem: Reaching) -> Reaching:
     """The same problem, in which leaving the data is the goal, and best by an open side."""
-    cost, p = _nearness(problem) if problem.ignores_state() else None, problem.p
+    cost, p = _nearness(problem) if problem.is_blind else None, problem.p
     hopeful, unseen = Reaching(problem.evidence, problem.model, cost, BOLDNESS), _unseen(problem)
     hopeful.limits[:, :p][unseen] = hopeful.limits[:, :p].clip(*problem.box[:, :p])[unseen]
     hopeful.goals[:, :p], hopeful.floor = unseen, -np.inf

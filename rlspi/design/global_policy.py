@@ -41,9 +41,12 @@ def propose(
     _check_size(evidence)
     problem = Reaching(evidence, evidence.global_model)
     _check_task(problem)
-    is_blind = problem.ignores_state() and not problem.boundaries
-    if is_blind or (standing.may_scout and standing.can_try and is_advancing(problem)):
-        error = DesignError("reward", NEVER_SEEN) if is_blind else DesignError("frontier", RISING)
+    if problem.is_blind or (standing.may_scout and standing.can_try and is_advancing(problem)):
+        error = (
+            DesignError("reward", NEVER_SEEN)
+            if problem.is_blind
+            else DesignError("frontier", RISING)
+        )
         error.challenger = _scout(problem, standing)
         raise error
     known: list[ControlLaw] = [
@@ -87,17 +90,17 @@ def propose(
 
 
 def _scout(problem: Reaching, standing: Standing) -> Challenger | None:
-    if not standing.may_scout or not open_sides(problem).any():
+    if not standing.may_scout or not (problem.is_blind or open_sides(problem).any()):
         return None
     return Challenger(train(beyond(problem), [], attempts=1), problem.trial_length)
 
 
 def _unproven(problem: Reaching, candidate: Candidate, refutation: Record | None) -> DesignError:
     reason = (
-        f"The best global policy does its task on the model, and passes once it has "
-        f"done so in {LEAST_SUCCESSES} real episodes. Go on learning: it acts while the agent "
-        f"explores, and needs episodes of up to {problem.trial_length} steps, with exploration "
-        f"under {OWN / 2:.0%} of the actions' range."
+        "The best global policy does its task on the model, and passes once it has done so in "
+        f"{LEAST_SUCCESSES} real episodes. Go on learning: it acts while the agent explores, and "
+        f"needs episodes of up to {problem.trial_length} steps, with exploration under "
+        f"{OWN / 2:.1%} of the actions' range."
     )
     if refutation is None:
         return DesignError("unproven", reason, candidate.held)

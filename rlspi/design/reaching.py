@@ -157,6 +157,11 @@ class Reaching(ControlProblem):
         moved = self.step_costs(np.roll(self.visited, len(self.visited) // 2, 0))
         return bool(np.abs(moved - self.step_costs(self.visited)).max() < IGNORED)
 
+    @cached_property
+    def is_blind(self) -> bool:
+        """Whether the data shows no reward to go for, and no ending to avoid."""
+        return self.ignores_state() and not self.boundaries
+
     def initial_conditions(self, outputs: Array) -> Array:
         queue = np.zeros((len(outputs), self.n - self.model.system.order))
         return np.hstack([self.model.usual_state(outputs), queue])

@@ -39,9 +39,9 @@ UNIT, STEEPEST = 0.3, 1.0
 # Values count by their ratio, down to this many units, or the swings would drown the holding.
 FOCUS = 0.2
 # These costs are shares of the range of a step's cost. A wall is this high at a limit, and gives
-# the gradient that an exit lacks. A change of action by a half-width costs this much, or nothing
-# would stop a free action from chattering.
-WALL, MOVE = 1.0, 0.03
+# the gradient that an exit lacks. At the goal, a change of action by a half-width costs this much,
+# or nothing would stop a free action from chattering.
+WALL, MOVE = 1.0, 0.15
 # Where only survival is paid, a half-width from the middle of the data costs this much.
 CENTRING = 0.1
 
@@ -87,6 +87,7 @@ class Trainer:
             steepest=STEEPEST * UNIT * span,
             focus=FOCUS,
             move_weight=MOVE * step_span,
+            goal_cost=-np.inf if problem.goals.any() else problem.goal_cost,
         )
 
     def _drawn(self, network: Network, output: Array | float) -> list[Array]:

@@ -78,6 +78,7 @@ class Loop:
             *(self.terms.jacobian(self.weights), *networks, np.zeros((2, 3))),
             **{"stretch": STRETCH, "stretches": STRETCHES, "least": 0, "unit": 1},
             **{"steepest": 1e9, "focus": focus, "move_weight": self.move_weight},
+            goal_cost=np.inf,
         )
         flat = [np.concatenate(layers, None) for layers in (self.actor, self.critic)]
         for network, weights in zip(networks, flat, strict=True):
