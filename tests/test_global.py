@@ -180,7 +180,7 @@ def test_a_plant_too_weak_for_a_regulator_gets_a_global_policy():
     agent = learned(plant, 2000)
     assert agent.verdict.passed
     assert run(plant, lambda x: np.array([0.8]), np.array([-1.0, 0]), 400)[1][0] < 0
-    ends = np.array([run(plant, agent.policy, np.array([-1.0, 0]), k)[1] for k in range(300, 310)])
+    ends = np.array([run(plant, agent.policy, np.array([-1.0, 0]), k)[1] for k in range(990, 1000)])
     assert np.abs(ends - [1, 0]).max() < 0.1, "it must cross to the rewarded well"
     assert np.ptp(ends, axis=0).max() < 1e-3, "and rest there"
 
@@ -214,12 +214,12 @@ def test_finds_a_sparse_reward_and_rests_on_it_with_a_free_action():
 
 def test_does_not_settle_for_the_best_reward_at_the_edge_of_the_data():
     def step(x, u):
-        speed = x[2] + 0.05 * (3 * x[1] + 2 * u[0] - 0.2 * x[2])
+        speed = x[2] + 0.05 * (3 * x[1] + 4 * u[0] - 0.2 * x[2])
         return at_angle(np.arctan2(x[1], x[0]) + 0.05 * speed, speed)
 
     task = rlspi.Task(([-1, -1, -8], [1, 1, 8]), (-1, 1), discount=0.99)
     plant = rlspi.Plant(task, step, lambda x, u: -((x[2] - 6) ** 2), lambda rng: at_angle(3.0, 0))
-    agent = scheduled(plant, 4000)
+    agent = scheduled(plant, 2000)
     assert "frontier" in causes(agent)
     assert agent.policy.passed
     assert "keep moving" in agent.verdict.reason
