@@ -148,7 +148,7 @@ def test_return_and_time(record, name, steps, least, most_seconds):
 def test_a_policy_that_passes_keeps_its_goal(record, name, steps, noise):
     agents = [learn(plant_of(name, seed), steps, seed, noise)[0] for seed in SEEDS]
     passed = [agent.policy for agent in agents if agent.policy.passed]
-    kept = [sum(ok for _, ok in episodes(name, policy, 10, noise)) for policy in passed]
+    kept = [sum(bool(ok) for _, ok in episodes(name, policy, 10, noise)) for policy in passed]
     record(
         f"{name}, {steps:,} steps, {noise:.0%} noise",
         f"{len(passed)} of {len(agents)} pass; of 10 episodes they keep the goal in {kept}",
