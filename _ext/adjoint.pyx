@@ -60,20 +60,20 @@ cdef class Adjoint:
         for j in range(self.law.outputs):
             copy(self.law.slope + j * p, &weights[j, 0], p)
 
-    def __call__(self, weights, slopes, Py_ssize_t horizon, Py_ssize_t keep=0):
-        """The objective and its gradient, for a policy's weights and those of its derivatives.
+    def __call__(self, slopes, Py_ssize_t horizon, Py_ssize_t keep=0):
+        """The objective and its gradient, for the law as it is and its derivatives' weights.
 
         Also about `keep` measured states of the runs, each followed by its share of the objective.
         """
         cdef Py_ssize_t p = self.law.inputs, count = len(self.starts)
         cdef Py_ssize_t stride = self.variables * LANES, visits = (keep + count - 1) // count
         cdef Py_ssize_t first = 0, kept = 0, lanes, steps, i, k, t
-        cdef double[:, ::1] gradient = np.zeros_like(weights)
+        cdef Py_ssize_t m = self.law.outputs
+        cdef double[:, ::1] gradient = np.zeros((m, self.law.polynomials.terms // m))
         cdef double[:, ::1] points = np.zeros((visits * count, p + 1))
         cdef double objective = 0, work = 0, relative
         cdef double share[LANES]
         cdef double tally[TALLY_ROWS * LANES]
-        self.set_weights(weights)
         self.policy_jacobian.coefficients[:] = slopes.ravel()
         with nogil:
             while first < count:

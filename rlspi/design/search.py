@@ -18,6 +18,7 @@ from rlspi import _monomials
 from rlspi._ext.adjoint import Adjoint
 from rlspi._ext.poly import Polynomials
 from rlspi._points import spread
+from rlspi._threads import both
 from rlspi._validation import Array
 from rlspi.design.regulation import Regulation
 from rlspi.model.terms import monomials
@@ -34,14 +35,17 @@ COVER, INNER = 0.95, 1.1
 SUPPORT, RESTRAINT = 1.1, 1.0
 # Initial conditions come in blocks of this many.
 BLOCK = 32
+# Their runs are shared between two cores once a step of them all takes this many products.
+SHARED_WORK = 200_000
 # Runs end within this share of the region from the equilibrium. They may go this many times
 # further than `verify` lets them, so that those which go too far still show the way back.
 RADIUS, LENIENCE = 0.06, 1.2
 # Costs count by their ratio, down to this share of the usual one. A run that diverges counts as
 # this many e-folds of that.
 LEAST_COST, DIVERGED = 0.1, 12.0
-# The least-squares step is formed on this many states for each feature, and this many more.
-STATES_PER_FEATURE, MORE_STATES = 16, 256
+# The least-squares step is formed on this many states for each feature, and this many more, up to
+# this many.
+STATES_PER_FEATURE, MORE_STATES, MOST_STATES = 16, 256, 3600
 # A ridge of this share of each feature's sum of squares tames the policy where runs seldom go, and
 # this share of all of theirs keeps it regular.
 RIDGE, LEAST_RIDGE = 1e-4, 1e-9
@@ -89,13 +93,19 @@ class Search:
             self.law(self.linear(np.zeros((m, p)))), centre=point, scale=np.ones(p + m)
         )
         self._kernel = scaled.kernel(problem.box[:, problem.n :], keep_zeros=True)
-        self.adjoint = Adjoint(
-            self.rollout,
-            problem.terms.jacobian(problem.weights),
-            self._kernel,
-            Polynomials.of(space.exponents[: self.lower], np.ones((m * p, self.lower))),
-            *(self.starts, problem.horizon, self.radius, self.unit, DIVERGED),
-        )
+        jacobian, blocks = problem.terms.jacobian(problem.weights), len(self.starts) // BLOCK
+        is_large = len(self.starts) * (m * space.size + jacobian.terms) > SHARED_WORK
+        self._parts = np.split(self.starts, [blocks // 2 * BLOCK] if is_large else [])
+        self._adjoints = [
+            Adjoint(
+                self.rollout,
+                jacobian,
+                self._kernel,
+                Polynomials.of(space.exponents[: self.lower], np.ones((m * p, self.lower))),
+                *(part, problem.horizon, self.radius, self.unit, DIVERGED),
+            )
+            for part in self._parts
+        ]
 
     def _restraint_beyond_the_data(self) -> Array | None:
         """The quadratic form, in a policy's weights, of its curved terms where there is no data.
@@ -128,12 +138,21 @@ class Search:
     ) -> tuple[float, Array, Array]:
         full = np.zeros((len(weights), self.space.size))
         full[:, 1:] = weights
-        value, gradient, points = self.adjoint(
-            weights,
-            self.space.gradient(full)[..., : self.lower],
-            horizon or self.problem.horizon,
-            keep,
-        )
+        slopes = self.space.gradient(full)[..., : self.lower]
+        self._adjoints[0].set_weights(weights)
+
+        def run(i: int) -> tuple[float, Array, Array]:
+            share = len(self._parts[i]) / len(self.starts)
+            steps = horizon or self.problem.horizon
+            value, gradient, points = self._adjoints[i](slopes, steps, int(share * keep))
+            points[:, -1] *= share
+            return share * value, share * gradient, points
+
+        if len(self._parts) == 1:
+            value, gradient, points = run(0)
+        else:
+            one, two = both(partial(run, 0), partial(run, 1))
+            value, gradient, points = one[0] + two[0], one[1] + two[1], np.vstack([one[2], two[2]])
         if self._restraint is not None:
             pull = weights @ self._restraint
             value, gradient = value + float(np.vdot(pull, weights)), gradient + 2 * pull
@@ -141,7 +160,7 @@ class Search:
 
     def objective(self, weights: Array) -> tuple[float, int]:
         """The objective alone, and how many runs diverge."""
-        self.adjoint.set_weights(weights)
+        self._adjoints[0].set_weights(weights)
         costs = self.rollout.run(self._kernel, self.starts, self.problem.horizon, self.radius)[0]
         mean = np.minimum(np.arcsinh(costs / self.unit), DIVERGED).mean()
         mean += 0 if self._restraint is None else np.vdot(weights @ self._restraint, weights)
@@ -150,9 +169,8 @@ class Search:
     def refine(self, weights: Array, horizon: int | None = None) -> Array:
         evaluate = partial(self.evaluate, horizon=horizon)
         for _ in range(DESCENTS):
-            value, gradient, points = evaluate(
-                weights, STATES_PER_FEATURE * self.space.size + MORE_STATES
-            )
+            keep = min(STATES_PER_FEATURE * self.space.size + MORE_STATES, MOST_STATES)
+            value, gradient, points = evaluate(weights, keep)
             if not points[:, -1].any():
                 break
             weights, reached = _descend(evaluate, self._solver(points), weights, value, gradient)

@@ -104,7 +104,8 @@ class Frame:
         back: Array = half * (share + TRANSIENT_MARGIN * (np.arange(p) >= k))
         outward = np.array([[-1], [1]])
         unseen = np.maximum(outward * (self.limits - self.system.reach[:, :p]), 0)
-        return self.limits - outward * (back + UNSEEN_MARGIN * unseen * (np.arange(p) >= k))
+        box: Array = self.limits - outward * (back + UNSEEN_MARGIN * unseen * (np.arange(p) >= k))
+        return box
 
     @cached_property
     def steady_limits(self) -> Array:

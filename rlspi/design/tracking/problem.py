@@ -165,7 +165,7 @@ class TrackingProblem:
         return np.dstack([loads, levels[:, None] - left[..., None] * changes[:, None]])
 
     def trial(self, law: TrackingLaw) -> Response:
-        """Limits may make a step take far longer than the linear law shows, so it waits for that."""
+        """Limits may make a step take far longer than the linear law shows: it waits for that."""
         while (response := self.response(law)).is_on_its_way and self.stretch < LONGEST_STRETCH:
             self.stretch *= 2
         return response
