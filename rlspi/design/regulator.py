@@ -9,7 +9,7 @@ import numpy as np
 from rlspi.design import diagnose
 from rlspi.design.operating_point import convex
 from rlspi.design.regulation import Regulation
-from rlspi.design.search import Search
+from rlspi.design.search import COARSE, Search
 from rlspi.policy.laws import ControlLaw, PolynomialLaw
 
 # Other weights on the actions give other gains, which may stabilise more of the region.
@@ -34,6 +34,8 @@ def design(problem: Regulation, warm_start: ControlLaw | None) -> ControlLaw:
         starts.append(warm_start.weights)
     objectives, losses = map(list, zip(*map(search.objective, starts), strict=True))
     costs = [problem.reweighted(factor) for factor in ACTION_WEIGHTS] if min(losses) > 0 else []
+    if min(losses) > 0:
+        search.tolerances = COARSE
     if problem.cost.terms.complexity.max() > 2:
         # The gradient does not see a wall until a run is on it.
         costs += [convex(problem.overall_cost(), 0), *map(problem.reweighted, WALL_WEIGHTS)]

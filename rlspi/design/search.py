@@ -51,9 +51,10 @@ STATES_PER_FEATURE, MORE_STATES, MOST_STATES = 16, 256, 3600
 RIDGE, LEAST_RIDGE = 1e-4, 1e-9
 SHORT_HORIZONS = 3, 8, 20
 ITERATIONS, MEMORY = 60, 20
-# A descent ends when an iteration gains less than this share of the cost. If it gained this much
-# in all, the states visited have changed, and another begins, up to this many.
-TOLERANCE, RESTART, DESCENTS = 1e-4, 0.2, 4
+# A descent ends when an iteration gains less than the first share of the cost. If it gained the
+# second in all, the states visited have changed, and another begins, up to this many. The last
+# hundredth of a percent is not worth the time where the search is large, or runs diverge.
+FINE, COARSE, DESCENTS = (1e-5, 5e-4), (1e-4, 0.2), 4
 # A step may promise this gain at most, must keep this share of its promise, and is otherwise cut to
 # between these shares. None is tried that promises under this share of the tolerance.
 LONGEST_STEP, KEPT_PROMISE, CUTS, LEAST_PROMISE = 0.5, 1e-3, (0.1, 0.5), 0.1
@@ -95,6 +96,7 @@ class Search:
         self._kernel = scaled.kernel(problem.box[:, problem.n :], keep_zeros=True)
         jacobian, blocks = problem.terms.jacobian(problem.weights), len(self.starts) // BLOCK
         is_large = len(self.starts) * (m * space.size + jacobian.terms) > SHARED_WORK
+        self.tolerances = COARSE if is_large else FINE
         self._parts = np.split(self.starts, [blocks // 2 * BLOCK] if is_large else [])
         self._adjoints = [
             Adjoint(
@@ -167,14 +169,16 @@ class Search:
         return float(mean), int(np.isinf(costs).sum())
 
     def refine(self, weights: Array, horizon: int | None = None) -> Array:
-        evaluate = partial(self.evaluate, horizon=horizon)
+        evaluate, (tolerance, restart) = partial(self.evaluate, horizon=horizon), self.tolerances
         for _ in range(DESCENTS):
             keep = min(STATES_PER_FEATURE * self.space.size + MORE_STATES, MOST_STATES)
             value, gradient, points = evaluate(weights, keep)
             if not points[:, -1].any():
                 break
-            weights, reached = _descend(evaluate, self._solver(points), weights, value, gradient)
-            if value - reached < RESTART:
+            weights, reached = _descend(
+                evaluate, self._solver(points), weights, value, gradient, tolerance
+            )
+            if value - reached < restart:
                 break
         return weights
 
@@ -203,6 +207,7 @@ def _descend(
     weights: Array,
     value: float,
     gradient: Array,
+    tolerance: float,
 ) -> tuple[Array, float]:
     """L-BFGS from the approximate inverse Hessian `solve`: the weights, and their objective.
 
@@ -220,7 +225,7 @@ def _descend(
         for step, change, product in memory:
             direction += (shares.pop() - np.vdot(change, direction) / product) * step
         promised = float(np.vdot(gradient, direction))
-        if not promised > LEAST_PROMISE * TOLERANCE:
+        if not promised > LEAST_PROMISE * tolerance:
             break
         size = min(1.0, LONGEST_STEP / promised)
         while True:
@@ -230,13 +235,13 @@ def _descend(
             size *= max(
                 CUTS[0], min(CUTS[1], size * promised / (2 * (tried - value + size * promised)))
             )
-            if not size * promised > LEAST_PROMISE * TOLERANCE:
+            if not size * promised > LEAST_PROMISE * tolerance:
                 return weights, value
         step, change = -size * direction, slope - gradient
         if (product := float(np.vdot(step, change))) > 0:
             memory.append((step, change, product))
             scale = min(1.0, product / float(np.vdot(change, solve(change))))
-        slow = slow + 1 if value - tried < TOLERANCE else 0
+        slow = slow + 1 if value - tried < tolerance else 0
         weights, value, gradient = weights + step, tried, slope
         if slow == 2:
             break
