@@ -18,6 +18,7 @@ from rlspi import _monomials
 from rlspi._ext.adjoint import Adjoint
 from rlspi._ext.poly import Polynomials
 from rlspi._points import spread
+from rlspi._threads import both
 from rlspi._validation import Array
 from rlspi.design.regulation import Regulation
 from rlspi.model.terms import monomials
@@ -34,22 +35,26 @@ COVER, INNER = 0.95, 1.1
 SUPPORT, RESTRAINT = 1.1, 1.0
 # Initial conditions come in blocks of this many.
 BLOCK = 32
+# Their runs are shared between two cores once a step of them all takes this many products.
+SHARED_WORK = 200_000
 # Runs end within this share of the region from the equilibrium. They may go this many times
 # further than `verify` lets them, so that those which go too far still show the way back.
 RADIUS, LENIENCE = 0.06, 1.2
 # Costs count by their ratio, down to this share of the usual one. A run that diverges counts as
 # this many e-folds of that.
 LEAST_COST, DIVERGED = 0.1, 12.0
-# The least-squares step is formed on this many states for each feature, and this many more.
-STATES_PER_FEATURE, MORE_STATES = 16, 256
+# The least-squares step is formed on this many states for each feature, and this many more, up to
+# this many.
+STATES_PER_FEATURE, MORE_STATES, MOST_STATES = 16, 256, 3600
 # A ridge of this share of each feature's sum of squares tames the policy where runs seldom go, and
 # this share of all of theirs keeps it regular.
 RIDGE, LEAST_RIDGE = 1e-4, 1e-9
 SHORT_HORIZONS = 3, 8, 20
 ITERATIONS, MEMORY = 60, 20
-# A descent ends when an iteration gains less than this share of the cost. If it gained this much
-# in all, the states visited have changed, and another begins, up to this many.
-TOLERANCE, RESTART, DESCENTS = 1e-4, 0.2, 4
+# A descent ends when an iteration gains less than the first share of the cost. If it gained the
+# second in all, the states visited have changed, and another begins, up to this many. The last
+# hundredth of a percent is not worth the time where the search is large, or runs diverge.
+FINE, COARSE, DESCENTS = (1e-5, 5e-4), (1e-4, 0.2), 4
 # A step may promise this gain at most, must keep this share of its promise, and is otherwise cut to
 # between these shares. None is tried that promises under this share of the tolerance.
 LONGEST_STEP, KEPT_PROMISE, CUTS, LEAST_PROMISE = 0.5, 1e-3, (0.1, 0.5), 0.1
@@ -89,13 +94,20 @@ class Search:
             self.law(self.linear(np.zeros((m, p)))), centre=point, scale=np.ones(p + m)
         )
         self._kernel = scaled.kernel(problem.box[:, problem.n :], keep_zeros=True)
-        self.adjoint = Adjoint(
-            self.rollout,
-            problem.terms.jacobian(problem.weights),
-            self._kernel,
-            Polynomials.of(space.exponents[: self.lower], np.ones((m * p, self.lower))),
-            *(self.starts, problem.horizon, self.radius, self.unit, DIVERGED),
-        )
+        jacobian, blocks = problem.terms.jacobian(problem.weights), len(self.starts) // BLOCK
+        is_large = len(self.starts) * (m * space.size + jacobian.terms) > SHARED_WORK
+        self.tolerances = COARSE if is_large else FINE
+        self._parts = np.split(self.starts, [blocks // 2 * BLOCK] if is_large else [])
+        self._adjoints = [
+            Adjoint(
+                self.rollout,
+                jacobian,
+                self._kernel,
+                Polynomials.of(space.exponents[: self.lower], np.ones((m * p, self.lower))),
+                *(part, problem.horizon, self.radius, self.unit, DIVERGED),
+            )
+            for part in self._parts
+        ]
 
     def _restraint_beyond_the_data(self) -> Array | None:
         """The quadratic form, in a policy's weights, of its curved terms where there is no data.
@@ -128,12 +140,21 @@ class Search:
     ) -> tuple[float, Array, Array]:
         full = np.zeros((len(weights), self.space.size))
         full[:, 1:] = weights
-        value, gradient, points = self.adjoint(
-            weights,
-            self.space.gradient(full)[..., : self.lower],
-            horizon or self.problem.horizon,
-            keep,
-        )
+        slopes = self.space.gradient(full)[..., : self.lower]
+        self._adjoints[0].set_weights(weights)
+
+        def run(i: int) -> tuple[float, Array, Array]:
+            share = len(self._parts[i]) / len(self.starts)
+            steps = horizon or self.problem.horizon
+            value, gradient, points = self._adjoints[i](slopes, steps, int(share * keep))
+            points[:, -1] *= share
+            return share * value, share * gradient, points
+
+        if len(self._parts) == 1:
+            value, gradient, points = run(0)
+        else:
+            one, two = both(partial(run, 0), partial(run, 1))
+            value, gradient, points = one[0] + two[0], one[1] + two[1], np.vstack([one[2], two[2]])
         if self._restraint is not None:
             pull = weights @ self._restraint
             value, gradient = value + float(np.vdot(pull, weights)), gradient + 2 * pull
@@ -141,22 +162,23 @@ class Search:
 
     def objective(self, weights: Array) -> tuple[float, int]:
         """The objective alone, and how many runs diverge."""
-        self.adjoint.set_weights(weights)
+        self._adjoints[0].set_weights(weights)
         costs = self.rollout.run(self._kernel, self.starts, self.problem.horizon, self.radius)[0]
         mean = np.minimum(np.arcsinh(costs / self.unit), DIVERGED).mean()
         mean += 0 if self._restraint is None else np.vdot(weights @ self._restraint, weights)
         return float(mean), int(np.isinf(costs).sum())
 
     def refine(self, weights: Array, horizon: int | None = None) -> Array:
-        evaluate = partial(self.evaluate, horizon=horizon)
+        evaluate, (tolerance, restart) = partial(self.evaluate, horizon=horizon), self.tolerances
         for _ in range(DESCENTS):
-            value, gradient, points = evaluate(
-                weights, STATES_PER_FEATURE * self.space.size + MORE_STATES
-            )
+            keep = min(STATES_PER_FEATURE * self.space.size + MORE_STATES, MOST_STATES)
+            value, gradient, points = evaluate(weights, keep)
             if not points[:, -1].any():
                 break
-            weights, reached = _descend(evaluate, self._solver(points), weights, value, gradient)
-            if value - reached < RESTART:
+            weights, reached = _descend(
+                evaluate, self._solver(points), weights, value, gradient, tolerance
+            )
+            if value - reached < restart:
                 break
         return weights
 
@@ -185,6 +207,7 @@ def _descend(
     weights: Array,
     value: float,
     gradient: Array,
+    tolerance: float,
 ) -> tuple[Array, float]:
     """L-BFGS from the approximate inverse Hessian `solve`: the weights, and their objective.
 
@@ -202,7 +225,7 @@ def _descend(
         for step, change, product in memory:
             direction += (shares.pop() - np.vdot(change, direction) / product) * step
         promised = float(np.vdot(gradient, direction))
-        if not promised > LEAST_PROMISE * TOLERANCE:
+        if not promised > LEAST_PROMISE * tolerance:
             break
         size = min(1.0, LONGEST_STEP / promised)
         while True:
@@ -212,13 +235,13 @@ def _descend(
             size *= max(
                 CUTS[0], min(CUTS[1], size * promised / (2 * (tried - value + size * promised)))
             )
-            if not size * promised > LEAST_PROMISE * TOLERANCE:
+            if not size * promised > LEAST_PROMISE * tolerance:
                 return weights, value
         step, change = -size * direction, slope - gradient
         if (product := float(np.vdot(step, change))) > 0:
             memory.append((step, change, product))
             scale = min(1.0, product / float(np.vdot(change, solve(change))))
-        slow = slow + 1 if value - tried < TOLERANCE else 0
+        slow = slow + 1 if value - tried < tolerance else 0
         weights, value, gradient = weights + step, tried, slope
         if slow == 2:
             break
