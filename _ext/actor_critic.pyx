@@ -23,9 +23,9 @@ cdef class ActorCritic:
     """`jacobian` is that of the rollout's dynamics. V is `least + unit * critic`.
 
     A run has `stretches` of `stretch` steps. Slopes are cut to the length `steepest`. A step counts
-    by 1 / (focus + critic). In steps that cost up to `goal_cost`, the policy also pays `move_weight`
-    times the square of each change of action. On its way there, it may have to switch hard.
-    `goals` is 1 for each side of the limits that is one.
+    by 1 / (focus + critic). In steps that cost up to `goal_cost`, the policy also pays
+    `move_weight` times the square of each change of action. On its way there, it may have to switch
+    hard. `goals` is 1 for each side of the limits that is one.
     """
 
     cdef Arena arena
