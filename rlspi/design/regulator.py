@@ -21,7 +21,7 @@ FIRMER_WEIGHTS = 0.3, 0.1
 # A tie of this size goes to the Riccati gain, which is exact for a linear plant.
 TIE = 1e-4
 # Near a terminal boundary, some initial conditions may be beyond saving. The claim then shrinks.
-COVERS_NEAR_BOUNDARIES = 0.5, 0.35
+COVERS_NEAR_BOUNDARIES = 0.5, 0.35, 0.25, 0.18
 
 
 def design(problem: Regulation, warm_start: ControlLaw | None) -> ControlLaw:
