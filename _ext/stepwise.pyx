@@ -13,6 +13,7 @@ cdef int PATIENCE = 12
 def select(
     const double[:, ::1] gram, const double[::1] cross, double square,
     const Py_ssize_t[::1] degrees, const double[::1] prices, int forced, int most, double floor,
+    bint solves=True,
 ):
     """The columns that explain a target, its weights on them, and the residual sum of squares.
 
@@ -20,7 +21,7 @@ def select(
     `forced` columns go in unless they are dependent. Others go in greedily, low degrees
     preferred, until the residual reaches `floor`. The fit kept has the least logarithm of the
     residual, plus the `prices` of those others; terms that later ones made needless then go
-    out. An infinite price bars a column.
+    out, and the weights are found, if it `solves`. An infinite price bars a column.
     """
     cdef Py_ssize_t size = len(cross), count = 0, kept = 0, taken = 0, tried = 0, best, i, k
     cdef double[:, ::1] factor = np.empty((most, size))
@@ -73,6 +74,8 @@ def select(
             if count == kept or merit < record:
                 record, taken, final = merit, count, residual
     columns = np.asarray(chosen[:taken])
+    if not solves:
+        return columns, None, final
     return prune(gram, cross, columns, final, kept, np.asarray(prices)[columns], floor)
 
 

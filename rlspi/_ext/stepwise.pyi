@@ -1,3 +1,5 @@
+from typing import Any
+
 from rlspi._validation import Array, Indices
 
 def select(
@@ -9,4 +11,5 @@ def select(
     forced: int,
     most: int,
     floor: float,
-) -> tuple[Indices, Array, float]: ...
+    solves: bool = True,
+) -> tuple[Indices, Any, float]: ...

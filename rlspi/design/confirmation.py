@@ -13,7 +13,7 @@ from rlspi.model.system import System
 # the reward's. A policy's cost is off by about that share.
 UNEXPLAINED = 1e-6
 # The data has spread by at most this many half-widths, within the bounds.
-SPREAD = 0.1
+SPREAD = 0.2
 
 
 def is_confirmed(system: System, layout: Layout, statistics: Statistics, box: Array) -> bool:

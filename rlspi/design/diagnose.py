@@ -107,7 +107,7 @@ def check_stable(problem: Regulation) -> None:
 def check_coverage(problem: Regulation) -> None:
     """Refuse a steady state that lies beyond the data, or in a hole of it."""
     task, visited = problem.task, problem.evidence.statistics.visited
-    gaps = np.abs(visited.T - problem.point[: problem.p, None]).min(1)
+    gaps = np.abs(visited.T.copy() - problem.point[: problem.p, None]).min(1)
     allowed = np.maximum(
         NEAREST, SPACINGS * np.ptp(problem.system.reach[:, : problem.p], axis=0) / len(visited)
     )

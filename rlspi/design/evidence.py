@@ -52,7 +52,7 @@ class Evidence:
             raise DesignError("samples", _too_few(statistics, needed))
         self._moments = Moments(
             monomials(space.variables, space.degree),
-            sums[where[: space.size, : space.size]],
+            sums.take(where[: space.size, : space.size]),
             sums[where[space.size :, : space.size]],
             sums[where.diagonal()[space.size :]],
         )
@@ -63,8 +63,8 @@ class Evidence:
         self._reach = task.scaling.box.copy()
         # A long run's selection of states misses its rare far ones, which `alive` has seen.
         alive = statistics.alive.clip(*self._reach[:, : task.n_states])
-        seen = np.concatenate([statistics.visited, alive]).T
-        self._reach[:, : task.n_states] = np.transpose([(x.min(), x.max()) for x in seen])
+        seen = np.concatenate([statistics.visited, alive]).T.copy()
+        self._reach[:, : task.n_states] = seen.min(1), seen.max(1)
         self._models: dict[bool, Identified] = {}
         self._costs: dict[bool, Cost] = {}
         self.latest: Identified | None = None

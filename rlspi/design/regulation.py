@@ -123,9 +123,8 @@ class Regulation(ControlProblem):
         n, terms, reach = self.n, self.terms, self.system.reach
         dynamics = self.weights[:n].any(0) & (terms.complexity > 1)
         cost = (self.weights[n] != 0) & (terms.degrees > 2)
-        curved = np.isin(
-            np.arange(n + self.m), terms.sources[terms.exponents[dynamics | cost].any(0)]
-        )
+        curved = np.zeros(n + self.m, bool)
+        curved[terms.sources[terms.exponents[dynamics | cost].any(0)]] = True
         past = PAST_DATA if len(self.model.ensemble) else PAST_EXACT_DATA
         middle, half = self.box.mean(0), np.maximum(1, np.ptp(self.box, axis=0) / 2)
         beyond = OUTWARD * (reach - middle) + past * np.ptp(reach, axis=0) / 2

@@ -29,10 +29,8 @@ def unexcited_input(moments: Moments, outputs: int, least: float = LEAST_FREE) -
         square, without = gram[column, column], asked.copy()
         floor = least * (square - gram[0, column] ** 2 / samples) + ROUNDING * square
         without[column] = np.inf
-        if (
-            select(gram, gram[column], square, terms.degrees, without, forced, most, floor)[2]
-            <= floor
-        ):
+        given = gram, gram[column], square, terms.degrees, without, forced, most, floor
+        if select(*given, False)[2] <= floor:
             return column - 1 - outputs
     return None
 

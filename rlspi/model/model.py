@@ -44,8 +44,10 @@ class Model:
         self._p, hidden = system.outputs, system.order - system.outputs
         inputs = len(system.delays)
         self._sizes = {"outputs": self._p, "actions": n_actions, "disturbances": inputs - n_actions}
-        self._centre = np.insert(scaling.centre, self._p, np.zeros(hidden))
-        self._unit = np.insert(scaling.half_width, self._p, np.ones(hidden))
+        self._centre, self._unit = (
+            np.concatenate([each[: self._p], [fill] * hidden, each[self._p :]])
+            for each, fill in ((scaling.centre, 0.0), (scaling.half_width, 1.0))
+        )
 
     @property
     def order(self) -> int:
