@@ -44,6 +44,8 @@ class Model:
         self._p, hidden = system.outputs, system.order - system.outputs
         inputs = len(system.delays)
         self._sizes = {"outputs": self._p, "actions": n_actions, "disturbances": inputs - n_actions}
+        self._centre: Array
+        self._unit: Array
         self._centre, self._unit = (
             np.concatenate([each[: self._p], [fill] * hidden, each[self._p :]])
             for each, fill in ((scaling.centre, 0.0), (scaling.half_width, 1.0))
