@@ -28,7 +28,7 @@ BACK_OFF = 0.01
 TRANSIENT_MARGIN = 0.005
 # A model's error grows beyond its data, so it also keeps clear of this share of the way from there
 # to the limit.
-UNSEEN_MARGIN = 0.4
+UNSEEN_MARGIN = 0.15
 # The governor looks ahead up to this many steps, and halves a change of set point this often.
 # If that leaves none, it quarters it as often.
 LONGEST_LOOK, HALVINGS = 256, 4

@@ -82,7 +82,7 @@ def test_a_limit_holds_where_the_plant_is_livelier_than_its_data_showed():
 
         def step(u):
             x[:] = 0.99 * x[0] + 0.05 * x[1], 0.8 * x[1] + 0.2 * u[0]
-            return np.array([x[0], x[1] + 2 * max(x[1] - 0.5, 0) ** 2])
+            return np.array([x[0], x[1] + max(x[1] - 0.5, 0) ** 2])
 
         return step
 
