@@ -19,6 +19,8 @@ LATEST = 8
 LEAST_SUCCESSES, SHARE = 2, 0.75
 # A miss counts only if, on the model, the law needs under this share of the episode's steps.
 IN_TIME = 0.8
+# An episode that was cut short is no miss if it ends with this share of a stay at the goal.
+ARRIVED = 0.25
 # The step that ends an episode is not stored, so the model takes this many more.
 LAST_STEPS = 2
 
@@ -67,8 +69,12 @@ def _outcome(problem: Reaching, law: ControlLaw, rows: Array) -> bool | None:
         return False if side >= 0 and problem.goals.flat[side] else None
     if len(rows) < dwell:
         return None
-    if (problem.cost.origin - rows[-dwell:, -2].mean()) / problem.cost.scale <= problem.goal_cost:
+    costs = (problem.cost.origin - rows[-dwell:, -2]) / problem.cost.scale
+    if costs.mean() <= problem.goal_cost:
         return True
+    has_arrived = (costs[int((1 - ARRIVED) * dwell) :] <= problem.goal_cost).all()
+    if has_arrived and len(rows) < problem.trial_length:
+        return None
     runs = problem.run(kernel, first, int(IN_TIME * (len(rows) - dwell)))
     was_due = runs.sides[0] < 0 and problem.keeps_goal(kernel, runs.ends)[0]
     return False if was_due or len(rows) >= problem.trial_length else None
