@@ -32,9 +32,8 @@ def is_confirmed(system: System, layout: Layout, statistics: Statistics, box: Ar
 
     def explains(weights: Array, terms: Indices, targets: Indices) -> bool:
         squares = sums(targets, targets).diagonal()
-        left = squares + (weights * (weights @ sums(terms, terms) - 2 * sums(targets, terms))).sum(
-            1
-        )
+        products = weights * (weights @ sums(terms, terms) - 2 * sums(targets, terms))
+        left = squares + products.sum(1)
         spread = squares - sums(targets, terms[:1])[:, 0] ** 2 / statistics.sums[0]
         return bool((left <= UNEXPLAINED * spread).all())
 

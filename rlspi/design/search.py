@@ -170,8 +170,8 @@ class Search:
 
     def refine(self, weights: Array, horizon: int | None = None) -> Array:
         evaluate, (tolerance, restart) = partial(self.evaluate, horizon=horizon), self.tolerances
+        keep = min(STATES_PER_FEATURE * self.space.size + MORE_STATES, MOST_STATES)
         for _ in range(DESCENTS):
-            keep = min(STATES_PER_FEATURE * self.space.size + MORE_STATES, MOST_STATES)
             value, gradient, points = evaluate(weights, keep)
             if not points[:, -1].any():
                 break

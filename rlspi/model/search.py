@@ -236,12 +236,12 @@ class _Search:
 
     def _leaves_white_errors(self, fit: Regression) -> bool:
         """Sensor noise, dead time and hidden states would each let the past tell of its errors."""
+        if self.delays.any():
+            return False
         (points, changes, weights), errors = _transitions(self.data), 0 * self.data.outputs
         errors[self.data.origins() + 1] = (weights * self.inliers)[:, None] * (
             changes - fit(points)
         )
-        if self.delays.any():
-            return False
         return subspace.memory(self.data, errors, min(self.lags, RECENT)) < LEAST_MEMORY / len(
             errors.T
         )

@@ -95,9 +95,8 @@ class Evidence:
 
     def _arx(self, task: TrackingTask, model: Model) -> tuple[Array, Array]:
         """The slopes of a plain ARX fit, and each output's error one step ahead over its own."""
-        parts = [np.split(trial, [task.n_outputs], 1) for trial in self.trials]
-        data, system = Segments.from_trials(*zip(*parts, strict=True)), model.identified.system
-        data = data.thinned(SEARCH_ROWS).scaled(model.scaling)
+        data = _segments(self.trials, task.n_outputs).scaled(model.scaling)
+        system = model.identified.system
         lags = int(np.clip(subspace.history(data) - system.delays.max(), 1, LAGS))
         slopes, left = subspace.arx(data, system.delays, lags)
         return slopes, np.sqrt(system.noise / left)
@@ -126,11 +125,16 @@ class Evidence:
             )
 
 
+def _segments(trials: list[Array], p: int) -> Segments:
+    parts = [np.split(trial, [p], 1) for trial in trials]
+    return Segments.from_trials(*zip(*parts, strict=True)).thinned(SEARCH_ROWS)
+
+
 def _blurred(trials: list[Array], rows: Array, p: int) -> list[Array]:
     if not trials:
         return trials
-    parts = [np.split(trial - rows.mean(0), [p], 1) for trial in trials]
-    data = Segments.from_trials(*zip(*parts, strict=True)).thinned(SEARCH_ROWS)
+    mean = rows.mean(0)
+    data = _segments([trial - mean for trial in trials], p)
     if (lags := min(subspace.history(data), LAGS)) < 1:
         return trials
     half = np.ptp(rows, axis=0) / 2 + np.finfo(float).tiny

@@ -95,10 +95,11 @@ class TrackingProblem:
         scaling, self.region, self.stretch, self.rival = model.scaling, region, 0, rival
         self.frame = self.plant = Frame(task, self.model.system, scaling.centre, scaling.half_width)
         _, p, k, m = self.frame.sizes
-        inputs = np.quantile(scaling.to_scaled(rows)[:, p:], [RARE, 1 - RARE], axis=0)
+        scaled = scaling.to_scaled(rows)
+        inputs = np.quantile(scaled[:, p:], [RARE, 1 - RARE], axis=0)
         self.inputs, half = inputs.clip(*self.frame.box[:, p:]), self.frame.half_width
         # Disturbances that never were extreme together, as speed and curvature, are not tested so.
-        self.measured = scaling.to_scaled(rows)[:, p + m :].clip(*self.inputs[:, m:])
+        self.measured = scaled[:, p + m :].clip(*self.inputs[:, m:])
         self._fastest = np.abs(np.diff(self.measured, axis=0)).max(0) + np.finfo(float).eps
         self.load = LOAD * (self.inputs[1] - self.inputs[0])[:m] / 2
         self.error_weights, self.move_weights = (
