@@ -5,7 +5,7 @@ The objective is the mean of asinh(cost / unit), so that each initial condition 
 relative gain, and none that nearly diverges swamps the rest.
 """
 
-from libc.math cimport asinh, sqrt
+from libc.math cimport asinh, fabs, sqrt
 
 from rlspi._ext.arrays cimport Arena, copy
 from rlspi._ext.law cimport PolynomialKernel
@@ -30,6 +30,8 @@ cdef class Adjoint:
     cdef const double[:, :] starts
     cdef Py_ssize_t horizon, variables
     cdef double radius, unit, penalty
+    # How many runs left the limits in the latest call.
+    cdef readonly int diverged
     cdef double *path
     cdef double *scratch
     cdef double *rows
@@ -60,8 +62,29 @@ cdef class Adjoint:
         for j in range(self.law.outputs):
             copy(self.law.slope + j * p, &weights[j, 0], p)
 
+    def regroup(self):
+        """Put runs of like length in the same block, as a block lasts as long as its longest."""
+        cdef Py_ssize_t stride = self.variables * LANES, first = 0, lanes, steps, i, k, t
+        cdef Py_ssize_t[::1] lengths = np.zeros(len(self.starts), np.intp)
+        cdef double tally[TALLY_ROWS * LANES]
+        cdef const double *x
+        with nogil:
+            while first < self.starts.shape[0]:
+                lanes = self.rollout.start(self.path, self.starts, first)
+                steps = self.rollout.forward(
+                    self.law, self.path, stride, self.horizon, self.radius, tally, self.scratch
+                )
+                for t in range(steps):
+                    for i in range(self.rollout.states):
+                        x = self.path + t * stride + i * LANES
+                        for k in range(lanes):
+                            if fabs(x[k] - self.rollout.target[i]) > self.radius:
+                                lengths[first + k] = t if tally[SIDE * LANES + k] < 0 else 0
+                first += lanes
+        self.starts = np.asarray(self.starts)[np.argsort(lengths, kind="stable")]
+
     def __call__(self, slopes, Py_ssize_t horizon, Py_ssize_t keep=0):
-        """The objective and its gradient, for the law as it is and its derivatives' weights.
+        """The objective and, given the weights of the law's derivatives, its gradient.
 
         Also about `keep` measured states of the runs, each followed by its share of the objective.
         """
@@ -74,24 +97,30 @@ cdef class Adjoint:
         cdef double objective = 0, work = 0, relative
         cdef double share[LANES]
         cdef double tally[TALLY_ROWS * LANES]
-        self.policy_jacobian.coefficients[:] = slopes.ravel()
+        cdef bint wants_gradient = slopes is not None, any_stays
+        self.diverged = 0
+        if wants_gradient:
+            self.policy_jacobian.coefficients[:] = slopes.ravel()
         with nogil:
             while first < count:
-                lanes = self.rollout.load(self.path, self.starts, first)
+                lanes = self.rollout.start(self.path, self.starts, first)
                 steps = self.rollout.forward(
                     self.law, self.path, stride, min(horizon, self.horizon), self.radius, tally,
                     self.scratch,
                 )
                 self.rollout.add_terminal_cost(self.path + steps * stride, tally, self.later)
+                any_stays = False
                 for k in range(LANES):
                     share[k] = 0
                     if k < lanes and tally[SIDE * LANES + k] < 0:
                         relative = tally[COST * LANES + k] / self.unit
-                        objective += asinh(relative) / count
+                        objective, any_stays = objective + asinh(relative) / count, True
                         share[k] = 1 / (count * self.unit * sqrt(1 + relative * relative))
                     elif k < lanes:
                         objective += self.penalty / count
-                self.backward(steps, share, &gradient[0, 0])
+                        self.diverged += 1
+                if wants_gradient and any_stays:
+                    self.backward(steps, share, &gradient[0, 0])
                 for k in range(lanes * visits):
                     # Early steps lie furthest out, so they are kept more densely.
                     relative = (k // lanes + (k % lanes) * STAGGER % 1) / visits

@@ -11,7 +11,7 @@ from rlspi._ext.law cimport PolynomialKernel
 from rlspi._ext.learner cimport GREEDY, Learner, uniform
 from rlspi._ext.poly cimport Polynomials
 from rlspi._ext.rls cimport RankOne
-from rlspi._ext.simd cimport LANES, clip
+from rlspi._ext.simd cimport LANES, clip, vector
 from rlspi._ext.sweep cimport Sweep
 from rlspi.capi cimport DUE
 
@@ -70,7 +70,7 @@ cdef class ClassicLearner(EpsilonLearner):
         self.progress = <Progress *>self.arena.floats([UNTRIED, 0, 0, 0], "progress")
         self.previous = self.arena.zeros(self.policy.polynomials.terms)
         scratch = max(phi.scratch_size, self.policy.polynomials.scratch_size)
-        self.work = self.arena.zeros((phi.inputs + 2 * scratch) * LANES)
+        self.work = self.arena.zeros((phi.inputs + 2 * scratch + phi.outputs + 1) * LANES)
 
     def buffers(self):
         omega = self.policy.polynomials.coefficients
@@ -88,8 +88,7 @@ cdef class ClassicLearner(EpsilonLearner):
         cdef double *u = after + n * LANES
         cdef double *then = u + m * LANES
         cdef double *table = then + self.phi.scratch_size * LANES
-        cdef double *samples = self.rls.sample(0)
-        cdef Py_ssize_t stride = self.rls.stride
+        cdef double *samples = table + self.phi.scratch_size * LANES
         cdef double keep[LANES]
         if self.pending == 0:
             return
@@ -105,9 +104,10 @@ cdef class ClassicLearner(EpsilonLearner):
         for i in range(size):
             row = self.phi.plan.index[i] * LANES
             for lane in range(LANES):
-                samples[lane * stride + i] = table[row + lane] - keep[lane] * then[row + lane]
+                samples[i * LANES + lane] = table[row + lane] - keep[lane] * then[row + lane]
         for lane in range(LANES):
-            samples[lane * stride + size] = -rewards[lane]
+            samples[size * LANES + lane] = -rewards[lane]
+        vector.transpose(samples, size + 1, self.rls.sample(0), self.rls.stride)
         self.rls.absorb(self.pending)
         self.pending = 0
 

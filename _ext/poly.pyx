@@ -9,7 +9,7 @@ cimport numpy as cnp
 from libc.math cimport fabs
 
 from rlspi._ext.arrays cimport Arena, copy, new_vector, try_vector
-from rlspi._ext.simd cimport LANES, clip, vector
+from rlspi._ext.simd cimport LANES, vector
 
 from functools import lru_cache, partial
 
@@ -23,7 +23,7 @@ cnp.import_array()
 # How many multiplication plans are remembered.
 PLANS = 64
 # A table of this many numbers repays a second thread.
-cdef Py_ssize_t SHARED_SIZE = 1_000_000
+cdef Py_ssize_t SHARED_SIZE = 800_000
 
 
 cdef class RowFunction:
@@ -87,39 +87,27 @@ cdef class RowFunction:
             )
         return result
 
-    def _fill_rows(self, cnp.ndarray array, cnp.ndarray result):
-        cdef const double *rows = <double *>cnp.PyArray_DATA(array)
-        cdef Py_ssize_t count = len(array), first = 0, lane, lanes, i
-        cdef double *out = <double *>cnp.PyArray_DATA(result)
+    def _fill_rows(self, const double[:, :] array, double[:, ::1] result):
+        cdef Py_ssize_t count = len(array), size = self.outputs, first = 0, lanes
         cdef Arena arena = Arena()
-        cdef double *z = arena.zeros((self.inputs + self.outputs + self.scratch_size) * LANES)
-        cdef double *tail = z + self.inputs * LANES
-        cdef double *scratch = tail + self.outputs * LANES
+        cdef double *last = arena.zeros((self.inputs + 2 * size + self.scratch_size) * LANES)
+        cdef double *z = last + size * LANES
         with nogil:
             while first < count:
-                lanes = min(<Py_ssize_t>LANES, count - first)
-                for i in range(self.inputs):
-                    for lane in range(LANES):
-                        z[i * LANES + lane] = rows[(first + min(lane, lanes - 1)) * self.inputs + i]
-                self.block(z, tail, LANES, scratch)
-                transpose(tail, out + first * self.outputs, lanes, self.outputs)
+                lanes = load(array, first, z)
+                if lanes == LANES:
+                    self.as_rows(z, &result[first, 0], size)
+                else:
+                    self.as_rows(z, last, size)
+                    copy(&result[first, 0], last, lanes * size)
                 first += lanes
 
-
-cdef void transpose(
-    const double *block, double *out, Py_ssize_t lanes, Py_ssize_t size
-) noexcept nogil:
-    """Write a block as rows, a few at a time, so that memory is filled nearly in order."""
-    cdef Py_ssize_t lane = 0, i, k
-    while lane + 4 <= lanes:
-        for i in range(size // 2):
-            for k in range(4):
-                out[(lane + k) * size + 2 * i] = block[2 * i * LANES + lane + k]
-                out[(lane + k) * size + 2 * i + 1] = block[(2 * i + 1) * LANES + lane + k]
-        lane += 4
-    for k in range(lanes):
-        for i in range(size // 2 * 2 if k < lane else 0, size):
-            out[k * size + i] = block[i * LANES + k]
+    cdef int as_rows(self, double *z, double *out, Py_ssize_t stride) except -1 nogil:
+        """`block`, with a row for each sample. z goes on with room for the outputs and scratch."""
+        cdef double *result = z + self.inputs * LANES
+        self.block(z, result, LANES, result + self.outputs * LANES)
+        vector.transpose(result, self.outputs, out, stride)
+        return 0
 
 
 cdef class Caller:
@@ -226,7 +214,12 @@ cdef class Polynomials(RowFunction):
         """Each monomial, times its factor, as an output of its own."""
         each = np.arange(len(exponents))
         weights = np.ones(len(each)) if factors is None else factors
-        return Polynomials(exponents, each, each, weights, len(each), ramps)
+        cdef Polynomials made = Polynomials(exponents, each, each, weights, len(each), ramps)
+        cdef int k
+        made.is_table = factors is None
+        for k in range(made.outputs):
+            made.is_table &= made.plan.index[k] == k
+        return made
 
     @property
     def coefficients(self):
@@ -237,10 +230,9 @@ cdef class Polynomials(RowFunction):
         self, const double *z, const double *weights, double *out, double *table
     ) noexcept nogil:
         cdef int i
-        table[0] = 1
         for i in range(self.inputs):
             table[i + 1] = z[i]
-        fill_ramps(self, table, 1)
+        begin_table(self, table, 1)
         vector.one(&self.plan, table, weights, out)
 
     cdef int one(self, const double *z, double *out, double *scratch) except -1 nogil:
@@ -249,11 +241,8 @@ cdef class Polynomials(RowFunction):
 
     cdef void fill(self, const double *z, double *table) noexcept nogil:
         """The table of a block."""
-        cdef int lane
-        for lane in range(LANES):
-            table[lane] = 1
         copy(table + LANES, z, self.inputs * LANES)
-        fill_ramps(self, table, LANES)
+        begin_table(self, table, LANES)
         vector.products(&self.plan, table)
 
     cdef int block(
@@ -263,16 +252,9 @@ cdef class Polynomials(RowFunction):
         vector.combine(&self.plan, scratch, self.weights, out, stride)
         return 0
 
-
-cdef inline void fill_ramps(Polynomials self, double *table, int lanes) noexcept nogil:
-    cdef double *row = table + (1 + self.inputs) * lanes
-    cdef const double *z
-    cdef double low, high
-    cdef int r, k
-    for r in range(self.ramps):
-        z = table + (1 + <int>self.knots[3 * r]) * lanes
-        low, high = self.knots[3 * r + 1], self.knots[3 * r + 2]
-        for k in range(lanes):
-            row[k] = clip(z[k], low, high) - clip(0, low, high)
-            row[lanes + k] = 1 if (low < z[k]) & (z[k] < high) else 0
-        row += 2 * lanes
+    cdef int as_rows(self, double *z, double *out, Py_ssize_t stride) except -1 nogil:
+        if not self.is_table:
+            return RowFunction.as_rows(self, z, out, stride)
+        self.fill(z, z + self.inputs * LANES)
+        vector.transpose(z + self.inputs * LANES, self.outputs, out, stride)
+        return 0

@@ -18,6 +18,7 @@ from rlspi._ext.simd cimport LANES, vector
 
 import numpy as np
 
+from rlspi._ext.gram import products
 from rlspi._validation import LARGEST, as_floats, as_one_or_rows, check_finite
 
 cnp.import_array()
@@ -29,7 +30,7 @@ cdef double REST = 0.01
 
 
 cdef condense(rows, targets):
-    """As many rows as there are weights, with the same sums of products as these.
+    """An upper triangle of rows, with the same sums of products as these.
 
     None if that would save little, or if the rows are so nearly dependent that it would cost
     digits, or if they are not finite.
@@ -37,31 +38,18 @@ cdef condense(rows, targets):
     count, size = rows.shape
     if count < 1.5 * size + 40_000 / (size + 4) ** 2:
         return None
-    gram, cross = np.zeros((size, size)), np.zeros(size)
-    piece = max(4 * size, 100_000 // size)
-    with np.errstate(all="ignore"):
-        for first in range(0, count, piece):
-            part = rows[first:first + piece]
-            gram += part.T @ part
-            cross += targets[first:first + piece] @ part
-        if not gram.diagonal().max() <= LARGEST ** 2:
-            return None
+    gram = products([rows, targets[:, None]])
+    squares = gram.diagonal().copy()
+    if not squares.max() <= LARGEST ** 2:
+        return None
+    gram[size, size] += squares[size] + 1  # only to keep it definite when the fit is exact
     try:
-        lower = np.linalg.cholesky(gram)
+        upper = np.linalg.cholesky(gram).T[:size]
     except np.linalg.LinAlgError:
         return None
-    if not (lower.diagonal() ** 2 > 1e-4 * gram.diagonal()).all():
+    if not (upper.diagonal() ** 2 > 1e-4 * squares[:size]).all():
         return None
-    return np.ascontiguousarray(lower.T), substitute(lower, cross)
-
-
-cdef substitute(const double[:, :] lower, double[::1] right):
-    cdef Py_ssize_t i, j
-    for i in range(len(right)):
-        for j in range(i):
-            right[i] -= lower[i, j] * right[j]
-        right[i] /= lower[i, i]
-    return np.asarray(right)
+    return np.ascontiguousarray(upper[:, :size]), upper[:, size].copy()
 
 
 cdef class RankOne:
@@ -185,13 +173,14 @@ cdef class Recursion(RankOne):
         targets = as_floats(target, "target")
         if targets.shape != (len(array),):
             raise ValueError(f"target must have shape ({len(array)},), got {targets.shape}")
-        check_finite(targets, "target")
         few = condense(array, targets) if self.forgetting == 1 else None
-        array, targets = few or (check_finite(array, "s"), targets)
+        array, targets = few or (check_finite(array, "s"), check_finite(targets, "target"))
+        cdef bint is_triangle = few is not None and self.factors.span < self.factors.columns
 
         cdef const double *rows = <double *>cnp.PyArray_DATA(array)
         cdef const double *values = <double *>cnp.PyArray_DATA(targets)
         cdef Py_ssize_t done = 0, total = len(array), pause, row, count
+        cdef size_t gain_bytes = LANES * self.stride * sizeof(double)
         self.check_free()
         self.busy = True
         try:
@@ -203,11 +192,14 @@ cdef class Recursion(RankOne):
                         for row in range(count):
                             copy(self.sample(row), rows + (done + row) * self.size, self.size)
                             self.sample(row)[self.size] = -values[done + row]
+                        # The leading zeros of a triangle leave the first columns as they are.
+                        self.factors.first = done // 16 * 16 if is_triangle else 0
+                        memset(self.factors.gains, 0, is_triangle * gain_bytes)
                         self.absorb(count)
                         done += count
                 PyErr_CheckSignals()
         finally:
-            self.busy = False
+            self.busy, self.factors.first = False, 0
 
     @property
     def weights(self):

@@ -11,7 +11,7 @@ from libc.string cimport memcpy
 from rlspi._ext.arrays cimport Arena
 from rlspi._ext.law cimport Law
 from rlspi._ext.matrix cimport add_product, clear
-from rlspi._ext.poly cimport Polynomials
+from rlspi._ext.poly cimport Polynomials, load
 from rlspi._ext.simd cimport LANES, clip
 
 import numpy as np
@@ -109,15 +109,13 @@ cdef class Rollout:
                     )
                     weight[k], tally[SIDE * LANES + k] = 0, side
 
-    cdef int load(self, double *z, const double[:, :] starts, Py_ssize_t first) noexcept nogil:
-        """Fill a block, repeating the last start if they run out. Return how many are new."""
-        cdef Py_ssize_t i, k
+    cdef int start(self, double *z, const double[:, :] starts, Py_ssize_t first) noexcept nogil:
+        """`load`, within the limits."""
+        cdef Py_ssize_t lanes = load(starts, first, z), i, k
         for i in range(self.states):
-            for k in range(LANES):
-                z[i * LANES + k] = clip(
-                    starts[min(first + k, starts.shape[0] - 1), i], self.low[i], self.high[i]
-                )
-        return min(<Py_ssize_t>LANES, starts.shape[0] - first)
+            for k in range(i * LANES, (i + 1) * LANES):
+                z[k] = clip(z[k], self.low[i], self.high[i])
+        return lanes
 
     cdef Py_ssize_t forward(
         self, Law law, double *z, Py_ssize_t stride, Py_ssize_t horizon, double radius,
@@ -186,7 +184,7 @@ cdef class Rollout:
         cdef double *scratch = tally + TALLY_ROWS * LANES
         cdef double work = 0
         while first < starts.shape[0]:
-            lanes = self.load(z, starts, first)
+            lanes = self.start(z, starts, first)
             steps = self.forward(law, z, 0, horizon, radius, tally, scratch)
             if self.target != NULL:
                 self.add_terminal_cost(z, tally, scratch)

@@ -15,7 +15,7 @@ typedef struct {
 } Plan;
 
 typedef struct {
-    int columns, stride, span;
+    int first, columns, stride, span;
     double cap, *upper, *diagonal, *samples, *gains, *alpha, *work;
 } Factors;
 
@@ -29,6 +29,8 @@ typedef struct {
     void (*products)(const Plan *, double *);
     void (*combine)(const Plan *, const double *, const double *, double *, ptrdiff_t);
     void (*dots)(const Plan *, const double *, const double *, const double *, double *);
+    void (*transpose)(const double *, ptrdiff_t, double *, ptrdiff_t);
+    void (*gram)(const double *, int, ptrdiff_t, ptrdiff_t, double *);
     void (*bierman)(const Factors *, int, double);
     void (*downdate)(const Triangle *, const double *, int);
 } Primitives;
@@ -39,6 +41,15 @@ typedef struct {
 #define PASTE(name, width) name##_##width
 #define EXPAND(name, width) PASTE(name, width)
 #define NAME(name) EXPAND(name, WIDTH)
+/* The entries of two vectors in turn, from entry k of each on. */
+#define PLACES_2(k) k, WIDTH + k
+#define PLACES_4(k) PLACES_2(k), PLACES_2(k + 1)
+#define PLACES_8(k) PLACES_4(k), PLACES_4(k + 2)
+#ifdef __clang__
+#define ZIP(a, b, k) __builtin_shufflevector(a, b, NAME(PLACES)(k))
+#else
+#define ZIP(a, b, k) __builtin_shuffle(a, b, (NAME(places)){NAME(PLACES)(k)})
+#endif
 
 #define TARGET
 #define WIDTH 1
@@ -67,9 +78,10 @@ typedef struct {
 #endif
 
 /* Point `to` at the widest primitives that run here, up to `most` doubles. Return that width. */
-#define USE(w)                                                                    \
+#define USE(w)                                                                        \
     return to->one = one_##w, to->products = products_##w, to->combine = combine_##w, \
-           to->dots = dots_##w, to->bierman = bierman_##w, to->downdate = downdate_##w, w
+           to->dots = dots_##w, to->transpose = transpose_##w, to->gram = gram_##w,   \
+           to->bierman = bierman_##w, to->downdate = downdate_##w, w
 static int choose_primitives(Primitives *to, int most) {
 #ifdef NEEDS
     if (most >= 8 && HAS("avx512f")) USE(8);
@@ -89,6 +101,7 @@ typedef double V;
 #define INLINE static inline
 #else
 typedef double V __attribute__((vector_size(8 * WIDTH), aligned(8), may_alias));
+typedef long long NAME(places) __attribute__((vector_size(8 * WIDTH)));
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #endif
 #define ROW (LANES / WIDTH)
@@ -135,13 +148,19 @@ TARGET static void NAME(products)(const Plan *p, double *table) {
 /* out[r] = sum over k of weight[k] * table[index[k]]; rows of `out` are `stride` apart. */
 TARGET static void NAME(combine)(const Plan *p, const double *table, const double *weight,
                                  double *out, ptrdiff_t stride) {
+    const V *rows = (const V *)table;
+    const int *index = p->index;
     for (ptrdiff_t r = 0; r < p->outputs; r++) {
-        V sum[ROW];
-        for (int v = 0; v < ROW; v++) sum[v] = (V){0};
-        for (ptrdiff_t k = p->start[r]; k < p->start[r + 1]; k++) {
-            const V *row = (const V *)table + (ptrdiff_t)p->index[k] * ROW;
-            for (int v = 0; v < ROW; v++) sum[v] += weight[k] * row[v];
+        V sum[ROW] = {0}, odd[ROW] = {0};
+        ptrdiff_t k = p->start[r], end = p->start[r + 1];
+        /* With few sums, each would wait for the one before. */
+        for (; ROW < 8 && k + 2 <= end; k += 2) {
+            const V *a = rows + (ptrdiff_t)index[k] * ROW, *b = rows + (ptrdiff_t)index[k + 1] * ROW;
+            for (int v = 0; v < ROW; v++) odd[v] += weight[k] * a[v], sum[v] += weight[k + 1] * b[v];
         }
+        for (; k < end; k++)
+            for (int v = 0; v < ROW; v++) sum[v] += weight[k] * rows[(ptrdiff_t)index[k] * ROW + v];
+        for (int v = 0; ROW < 8 && v < ROW; v++) sum[v] += odd[v];
         for (int v = 0; v < ROW; v++) ((V *)(out + r * stride))[v] = sum[v];
     }
 }
@@ -166,6 +185,54 @@ TARGET static void NAME(dots)(const Plan *p, const double *table, const double *
     }
 }
 
+/* Write the first `size` rows of a block as LANES rows of `out`, which are `stride` apart. */
+TARGET static void NAME(transpose)(const double *block, ptrdiff_t size, double *out,
+                                   ptrdiff_t stride) {
+    for (ptrdiff_t lane = 0; lane < LANES; lane += WIDTH, out += WIDTH * stride) {
+        for (ptrdiff_t i = 0; size < WIDTH && i < size; i++)
+            for (int k = 0; k < WIDTH; k++) out[k * stride + i] = block[i * LANES + lane + k];
+        for (ptrdiff_t from = 0; size >= WIDTH && from < size; from += WIDTH) {
+            ptrdiff_t i = from < size - WIDTH ? from : size - WIDTH;
+            V v[WIDTH];
+            for (int k = 0; k < WIDTH; k++) v[k] = *(const V *)(block + (i + k) * LANES + lane);
+#if WIDTH > 1
+            for (int round = 0; 1 << round < WIDTH; round++) {
+                V next[WIDTH];
+                for (int k = 0; k < WIDTH / 2; k++) {
+                    next[2 * k] = ZIP(v[k], v[k + WIDTH / 2], 0);
+                    next[2 * k + 1] = ZIP(v[k], v[k + WIDTH / 2], WIDTH / 2);
+                }
+                for (int k = 0; k < WIDTH; k++) v[k] = next[k];
+            }
+#endif
+            for (int k = 0; k < WIDTH; k++) *(V *)(out + k * stride + i) = v[k];
+        }
+    }
+}
+
+/* The part of `gram` that fits the registers: 4 rows from i, and that many vectors from j. */
+INLINE void NAME(tile)(const double *row, int count, ptrdiff_t stride, double *sums, ptrdiff_t i,
+                       ptrdiff_t j, int vectors) {
+    V sum[4][3] = {0};
+    for (; count--; row += stride)
+        for (int c = 0; c < 4; c++)
+            for (int v = 0; v < vectors; v++) sum[c][v] += row[i + c] * ((const V *)(row + j))[v];
+    for (int c = 0; c < 4; c++)
+        for (int v = 0; v < vectors; v++) ((V *)(sums + (i + c) * stride + j))[v] += sum[c][v];
+}
+
+/* sums += rows' rows, at least on and below the diagonal. Both are padded to `stride` square or
+ * wide, a multiple of 8. */
+TARGET static void NAME(gram)(const double *rows, int count, ptrdiff_t size, ptrdiff_t stride,
+                              double *sums) {
+    for (ptrdiff_t j = 0; j < size; j += 3 * WIDTH)
+        for (ptrdiff_t i = j / 4 * 4; i < size; i += 4) {
+            if (i + 4 - j > 2 * WIDTH) NAME(tile)(rows, count, stride, sums, i, j, 3);
+            else if (i + 4 - j > WIDTH) NAME(tile)(rows, count, stride, sums, i, j, 2);
+            else NAME(tile)(rows, count, stride, sums, i, j, 1);
+        }
+}
+
 /* One pass over `count` columns of U from column j: apply the present sample's update, and
  * form f = U's and the running sums alpha for the sample `next`. */
 INLINE void NAME(panel)(const Factors *p, ptrdiff_t j, int count, V *gain, const V *next, int update,
@@ -184,9 +251,11 @@ INLINE void NAME(panel)(const Factors *p, ptrdiff_t j, int count, V *gain, const
         }
         if (update) gain[i] = k;
     }
+    double before = project ? *alpha : 0, gained = 0;
     for (int c = 0; project && c < count; c++) {
         double dot = f[j + c] = NAME(total)(sum[c]);
-        alphas[j + c + 1] = *alpha += p->diagonal[j + c] * dot * dot;
+        gained += p->diagonal[j + c] * dot * dot;
+        alphas[j + c + 1] = *alpha = before + gained;
     }
 }
 
@@ -200,16 +269,16 @@ INLINE void NAME(panels)(const Factors *factors, ptrdiff_t from, ptrdiff_t to, d
 }
 
 /* Bierman's rank-one update of U D U' by each of `count` samples, in order; see rls.pyx.
- * Columns go `span` at a time, a multiple of 8, through all the samples, so that they stay in the
- * cache. `diagonal` and each row of `stride` doubles are padded to whole vectors of 8. `work` is
- * four such rows and one more double, and starts out positive. */
+ * Columns from `first` on go `span` at a time, both multiples of 8, through all the samples, so
+ * that they stay in the cache. `diagonal` and each row of `stride` doubles are padded to whole
+ * vectors of 8. `work` is four such rows and one more double, and starts out positive. */
 TARGET static void NAME(bierman)(const Factors *p, int count, double forgetting) {
     const ptrdiff_t stride = p->stride;
     const double growth = 1 / forgetting, cap = p->cap;
     double *f = p->work, *v = f + stride, *step = v + stride, *alphas = step + stride;
     double *d = p->diagonal;
     for (ptrdiff_t t = 0; t < count; t++) p->alpha[t] = forgetting;
-    for (ptrdiff_t from = 0; from < p->columns; from += p->span) {
+    for (ptrdiff_t from = p->first; from < p->columns; from += p->span) {
         int to = from + p->span < p->columns ? from + p->span : p->columns;
         NAME(panels)(p, from, to, 0, p->samples, 0, 1, p->alpha[0]);
         for (ptrdiff_t t = 0; t < count; t++) {

@@ -39,9 +39,16 @@ def differentiate(exponents: Indices, variable: int, order: int = 1) -> tuple[In
 
 def keys(exponents: Indices) -> Indices:
     """A 64-bit hash of each monomial, such that the key of a product is the sum of the keys."""
-    primes = [pow(0x9E3779B97F4A7C15, i + 1, 2**64 - 59) for i in range(exponents.shape[1])]
-    hashed: Indices = (exponents.astype(np.uint64) @ np.array(primes, np.uint64)).view(np.int64)
+    hashed: Indices = (exponents.astype(np.uint64) @ _variable_keys(exponents.shape[1])).view(
+        np.int64
+    )
     return hashed
+
+
+@lru_cache(maxsize=64)
+def _variable_keys(variables: int) -> Array:
+    powers = [pow(0x9E3779B97F4A7C15, i + 1, 2**64 - 59) for i in range(variables)]
+    return frozen(np.array(powers, np.uint64))
 
 
 class Space:

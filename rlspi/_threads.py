@@ -2,16 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar
+import os
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
 
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+First = TypeVar("First")
+Second = TypeVar("Second")
 
 
-def both(first: Callable[[], Result], second: Callable[[], Result]) -> tuple[Result, Result]:
-    """Each should release the GIL."""
+@cache
+def _pool() -> Executor:
     from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
 
-    with ThreadPoolExecutor(1) as pool:
-        later = pool.submit(second)
-        return first(), later.result()
+    return ThreadPoolExecutor(1, "rlspi")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+@contextmanager
+def _started(work: Callable[[], Second]) -> Iterator[Callable[[], Second]]:
+    """Gives a call for the result, which does the work itself if the spare thread has not begun."""
+    try:
+        later = _pool().submit(work)
+    except RuntimeError:  # Python is shutting down, or may start no thread
+        later = None
+    if later is None:
+        yield work
+        return
+    try:
+        yield lambda: work() if later.cancel() else later.result()
+    finally:
+        if not later.cancel():
+            later.exception()  # the work may not outlive what it uses
+
+
+def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+    """Each should release the GIL."""
+    with _started(second) as result:
+        return first(), result()
+
+
+def ahead(item: First | None, make: Callable[[], First | None]) -> Generator[First]:
+    """`item` and what `make` gives after it, up to None. Each is made while the last is in use."""
+    while item is not None:
+        with _started(make) as result:
+            yield item
+            item = result()

@@ -99,6 +99,17 @@ def test_rls_is_the_ridge_solution_by_row_in_pieces_and_in_bulk(size):
         assert_allclose(rls.covariance @ (s.T @ s + np.eye(size) / 10), np.eye(size), atol=1e-10)
 
 
+@pytest.mark.parametrize("size", [60, 130, 310])
+def test_a_large_batch_adds_to_what_rls_already_knows(size):
+    rng, rls = np.random.default_rng(size), RLS(size, 10.0)
+    rows, targets = rng.normal(size=(3 * size, size)), rng.normal(size=3 * size)
+    for part in (slice(9), slice(9, -1), -1):
+        rls.update(rows[part], targets[part])
+    information = rows.T @ rows + 0.1 * np.eye(size)
+    assert_allclose(rls.covariance @ information, np.eye(size), atol=1e-10)
+    assert_allclose(information @ rls.weights, targets @ rows, atol=1e-9)
+
+
 def test_rls_with_forgetting_follows_equation_7():
     rng, rls = np.random.default_rng(0), RLS(9, covariance=1e4, forgetting=0.97)
     s, z, theta, p = rng.normal(size=(900, 9)), rng.normal(size=900), np.zeros(9), 1e4 * np.eye(9)

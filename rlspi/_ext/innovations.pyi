@@ -4,6 +4,8 @@ from numpy.typing import NDArray
 from rlspi._ext.poly import Polynomials
 from rlspi._validation import Array, Indices
 
+def start_up(loop: Array, size: Array, spread: float, steps: int) -> tuple[Array, Array]: ...
+
 class Observer:
     def __init__(
         self,
@@ -17,8 +19,8 @@ class Observer:
         beyond: Array,
     ) -> None: ...
     def run(
-        self, y: Array, u: Array, spans: Indices, first: Array, gate: Array
-    ) -> tuple[Array, NDArray[np.bool_]]: ...
+        self, y: Array, u: Array, spans: Indices, first: Array, gate: Array | None = None
+    ) -> tuple[Array, Array, NDArray[np.bool_]]: ...
     def slopes(
         self,
         errors: Array,
@@ -29,5 +31,8 @@ class Observer:
         scales: Array,
         rows: Indices,
         columns: Indices,
-        kept: NDArray[np.uint8],
+        share: float,
+        pieces: Indices | None,
+        first: int,
+        stop: int,
     ) -> tuple[Array, Array, Array]: ...

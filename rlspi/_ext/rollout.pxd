@@ -21,7 +21,7 @@ cdef class Rollout:
     cdef double *value
 
     cdef void advance(self, double *z, double *tally, double *scratch) noexcept nogil
-    cdef int load(self, double *z, const double[:, :] starts, Py_ssize_t first) noexcept nogil
+    cdef int start(self, double *z, const double[:, :] starts, Py_ssize_t first) noexcept nogil
     cdef Py_ssize_t forward(
         self, Law law, double *z, Py_ssize_t stride, Py_ssize_t horizon, double radius,
         double *tally, double *scratch,

@@ -10,7 +10,7 @@ cdef extern from "simd.h" nogil:
         int *index
 
     ctypedef struct Factors:
-        int columns, stride, span
+        int first, columns, stride, span
         double cap
         double *upper
         double *diagonal
@@ -34,6 +34,8 @@ cdef extern from "simd.h" nogil:
         void (*dots)(
             const Plan *, const double *, const double *, const double *, double *
         ) noexcept nogil
+        void (*transpose)(const double *, ptrdiff_t, double *, ptrdiff_t) noexcept nogil
+        void (*gram)(const double *, int, ptrdiff_t, ptrdiff_t, double *) noexcept nogil
         void (*bierman)(const Factors *, int, double) noexcept nogil
         void (*downdate)(const Triangle *, const double *, int) noexcept nogil
 

@@ -298,8 +298,8 @@ class Regulation(ControlProblem):
         )
         return bool((runs[2] < 0).all())
 
-    def baseline(self, law: ControlLaw) -> Trial:
-        _, runs, distance = self._runs(law, self.horizon)
+    def baseline(self, law: ControlLaw, steps: int | None = None) -> Trial:
+        _, runs, distance = self._runs(law, steps or self.horizon)
         return Trial(runs, (runs.sides < 0) & (distance <= RADIUS * self.size))
 
     def failure(self, trial: Trial) -> DesignError:
@@ -314,7 +314,11 @@ class Regulation(ControlProblem):
         # A member may be wild at the edge of the data, but within it no run may stick or circle.
         if own.held < trial.held - ENSEMBLE_LOSS or (~own.succeeded & (own.runs.sides < 0)).any():
             return False
-        return self.prefers(own, self.baseline(self.no_control), ENSEMBLE_TIE)
+        # No control has mostly lost by the time that the law has converged.
+        return any(
+            self.prefers(own, self.baseline(self.no_control, steps), ENSEMBLE_TIE)
+            for steps in (min(own.runs.steps, self.horizon), self.horizon)
+        )
 
     def conclude(self, law: ControlLaw, trial: Trial, open_loop: Trial) -> Candidate:
         p, gain, closed = self.p, self.scaled_gain(law), self.closed_loop(law)

@@ -16,6 +16,7 @@ import numpy as np
 
 from rlspi import _monomials
 from rlspi._ext.adjoint import Adjoint
+from rlspi._ext.gram import products
 from rlspi._ext.poly import Polynomials
 from rlspi._points import spread
 from rlspi._threads import both
@@ -35,11 +36,14 @@ COVER, INNER = 0.95, 1.1
 SUPPORT, RESTRAINT = 1.1, 1.0
 # Initial conditions come in blocks of this many.
 BLOCK = 32
-# Their runs are shared between two cores once a step of them all takes this many products.
-SHARED_WORK = 200_000
-# Runs end within this share of the region from the equilibrium. They may go this many times
-# further than `verify` lets them, so that those which go too far still show the way back.
-RADIUS, LENIENCE = 0.06, 1.2
+# A search is large if a step of all their runs takes this many products. The runs are shared
+# between two cores if they may take this many in all.
+LARGE_STEP, SHARED_WORK = 200_000, 5_000_000
+# Runs end within this share of the region from the equilibrium, or this one if the search is large.
+RADIUS, LARGE_RADIUS = 0.06, 0.15
+# They may go this many times further than `verify` lets them, so that those which go too far still
+# show the way back.
+LENIENCE = 1.2
 # Costs count by their ratio, down to this share of the usual one. A run that diverges counts as
 # this many e-folds of that.
 LEAST_COST, DIVERGED = 0.1, 12.0
@@ -78,7 +82,7 @@ class Search:
         self.starts = starts + (1 / beyond - 1) * (starts - problem.point[: problem.n])
         # The mean square of a state that is spread evenly over its bounds is a third.
         usual = max(np.abs(problem.linear.value.diagonal()[:p]).sum() / 3, problem.typical)
-        self.unit, self.radius = LEAST_COST * usual * problem.size**2, RADIUS * problem.size
+        self.unit = LEAST_COST * usual * problem.size**2
         self.lower = int((space.degrees < space.degree).sum())
         region = problem.region
         self.inner = region.mean(0) + INNER * (region - region.mean(0)) - problem.point[:p]
@@ -95,9 +99,11 @@ class Search:
         )
         self._kernel = scaled.kernel(problem.box[:, problem.n :], keep_zeros=True)
         jacobian, blocks = problem.terms.jacobian(problem.weights), len(self.starts) // BLOCK
-        is_large = len(self.starts) * (m * space.size + jacobian.terms) > SHARED_WORK
-        self.tolerances = COARSE if is_large else FINE
-        self._parts = np.split(self.starts, [blocks // 2 * BLOCK] if is_large else [])
+        self._work = len(self.starts) * (m * space.size + jacobian.terms)
+        self.tolerances = COARSE if self._work > LARGE_STEP else FINE
+        self.radius = problem.size * (LARGE_RADIUS if self._work > LARGE_STEP else RADIUS)
+        is_shared = self._work * problem.horizon > SHARED_WORK
+        self._parts = np.split(self.starts, [blocks // 2 * BLOCK] if is_shared else [])
         self._adjoints = [
             Adjoint(
                 self.rollout,
@@ -136,16 +142,18 @@ class Search:
         )
 
     def evaluate(
-        self, weights: Array, keep: int = 0, horizon: int | None = None
+        self, weights: Array, keep: int = 0, horizon: int | None = None, is_probe: bool = False
     ) -> tuple[float, Array, Array]:
-        full = np.zeros((len(weights), self.space.size))
+        """The objective, its gradient unless this is a probe, and about `keep` of the states."""
+        full, steps = np.zeros((len(weights), self.space.size)), horizon or self.problem.horizon
         full[:, 1:] = weights
-        slopes = self.space.gradient(full)[..., : self.lower]
+        slopes = None if is_probe else self.space.gradient(full)[..., : self.lower]
         self._adjoints[0].set_weights(weights)
 
         def run(i: int) -> tuple[float, Array, Array]:
             share = len(self._parts[i]) / len(self.starts)
-            steps = horizon or self.problem.horizon
+            if keep and horizon is None and self.tolerances is COARSE:
+                self._adjoints[i].regroup()
             value, gradient, points = self._adjoints[i](slopes, steps, int(share * keep))
             points[:, -1] *= share
             return share * value, share * gradient, points
@@ -153,7 +161,8 @@ class Search:
         if len(self._parts) == 1:
             value, gradient, points = run(0)
         else:
-            one, two = both(partial(run, 0), partial(run, 1))
+            is_long = self._work * steps > SHARED_WORK
+            one, two = both(partial(run, 0), partial(run, 1)) if is_long else (run(0), run(1))
             value, gradient, points = one[0] + two[0], one[1] + two[1], np.vstack([one[2], two[2]])
         if self._restraint is not None:
             pull = weights @ self._restraint
@@ -162,11 +171,8 @@ class Search:
 
     def objective(self, weights: Array) -> tuple[float, int]:
         """The objective alone, and how many runs diverge."""
-        self._adjoints[0].set_weights(weights)
-        costs = self.rollout.run(self._kernel, self.starts, self.problem.horizon, self.radius)[0]
-        mean = np.minimum(np.arcsinh(costs / self.unit), DIVERGED).mean()
-        mean += 0 if self._restraint is None else np.vdot(weights @ self._restraint, weights)
-        return float(mean), int(np.isinf(costs).sum())
+        value = self.evaluate(weights, is_probe=True)[0]
+        return value, sum(adjoint.diverged for adjoint in self._adjoints)
 
     def refine(self, weights: Array, horizon: int | None = None) -> Array:
         evaluate, (tolerance, restart) = partial(self.evaluate, horizon=horizon), self.tolerances
@@ -191,9 +197,8 @@ class Search:
     def _solver(self, points: Array) -> Callable[[Array], Array]:
         """The least-squares step for a gradient, on these weighted states."""
         states = (points[:, :-1] - self.problem.point[: self.problem.p]).clip(*self.inner)
-        features = monomials(self.problem.p, self.space.degree).features(states)
-        features *= np.sqrt(points[:, -1:])
-        gram = (features.T @ features)[1:, 1:]
+        features = monomials(self.problem.p, self.space.degree).features
+        gram = products([states], np.sqrt(points[:, -1]), terms=features)[1:, 1:]
         if self._restraint is not None:
             gram += self._restraint / self.problem.linear.curvature.diagonal().mean()
         gram += RIDGE * np.diag(gram.diagonal() + LEAST_RIDGE * gram.trace())
@@ -202,7 +207,7 @@ class Search:
 
 
 def _descend(
-    evaluate: Callable[[Array], tuple[float, Array, Array]],
+    evaluate: Callable[..., tuple[float, Array, Array]],
     solve: Callable[[Array], Array],
     weights: Array,
     value: float,
@@ -227,16 +232,19 @@ def _descend(
         promised = float(np.vdot(gradient, direction))
         if not promised > LEAST_PROMISE * tolerance:
             break
-        size = min(1.0, LONGEST_STEP / promised)
+        size, cuts = min(1.0, LONGEST_STEP / promised), 0
         while True:
-            tried, slope, _ = evaluate(weights - size * direction)
+            tried, slope, _ = evaluate(weights - size * direction, is_probe=cuts > 0)
             if tried < value - KEPT_PROMISE * size * promised:
                 break
+            cuts += 1
             size *= max(
                 CUTS[0], min(CUTS[1], size * promised / (2 * (tried - value + size * promised)))
             )
             if not size * promised > LEAST_PROMISE * tolerance:
                 return weights, value
+        if cuts:
+            slope = evaluate(weights - size * direction)[1]
         step, change = -size * direction, slope - gradient
         if (product := float(np.vdot(step, change))) > 0:
             memory.append((step, change, product))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import Any, TextIO
 
+from rlspi._threads import ahead
 from rlspi.logs import _cells
 from rlspi.logs._cells import pd
 from rlspi.logs._dialect import Dialect, sniff, split
@@ -37,6 +39,7 @@ class Text:
         self.dialect = sniff(lines[: min(HEAD_LINES, len(lines) - (len(head) == HEAD_SIZE))])
         # A header of numbers alone cannot be told from a row of data.
         self._heading = {line for line in lines[: self.dialect.skip] if any(map(str.isalpha, line))}
+        self._is_padded = f"{self.dialect.separator} " in head
         self.cut_line: int | None = None
 
     def chunks(self, size: int) -> Iterator[Any]:
@@ -52,7 +55,7 @@ class Text:
                 decimal=dialect.decimal,
                 names=range(dialect.width + 1),
                 index_col=False,
-                skipinitialspace=True,
+                skipinitialspace=self._is_padded,  # it slows the parser by a fifth
                 skip_blank_lines=False,
                 keep_default_na=False,
                 na_values=[""],
@@ -60,21 +63,31 @@ class Text:
                 low_memory=False,
                 chunksize=size,
             )
-            while (chunk := self._parse(reader)) is not None:
-                chunk.index += dialect.skip + 1
-                spare = chunk[dialect.width].dropna()
-                if len(spare) and (filled := _cells.text(spare) != "").any():
-                    raise self._too_long(filled.idxmax())
-                if len(chunk):
-                    last = chunk.index[-1]
-                    yield chunk
+            with closing(self._parsed(reader)) as chunks:
+                for chunk in chunks:
+                    chunk.index += dialect.skip + 1
+                    spare = chunk[dialect.width]
+                    if spare.count() and (filled := _cells.text(spare) != "").any():
+                        raise self._too_long(filled.idxmax())
+                    if len(chunk):
+                        last = chunk.index[-1]
+                        yield chunk
             self.cut_line = last + 1 if body.cut else None
+
+    def _parsed(self, reader: Any) -> Generator[Any]:
+        """On another thread, unless pandas warns: only one thread may filter warnings."""
+        while True:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", pd.errors.ParserWarning)  # the spare column tells
+                chunk = self._parse(reader)
+            if chunk is None or not caught:
+                break
+            yield chunk
+        yield from ahead(chunk, lambda: self._parse(reader))
 
     def _parse(self, reader: Any) -> Any:
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", pd.errors.ParserWarning)  # the spare column tells
-                return next(reader, None)
+            return next(reader, None)
         except pd.errors.ParserError as error:
             if found := re.search(r"fields in line (\d+)", str(error)):
                 raise self._too_long(int(found[1]) + self.dialect.skip) from None

@@ -76,21 +76,23 @@ class Timing:
         self, steps: Array, follows: NDArray[np.bool_], place: Callable[[int], str]
     ) -> None:
         forward = np.flatnonzero(steps > 0)
-        rows = forward[: len(forward) - len(forward) % STRETCH].reshape(-1, STRETCH)
-        means = steps[rows].mean(1, keepdims=True)
-        even = (np.abs(steps[rows] - means) < JITTER * means).all(1)
-        rows, means = rows[even], means[even, 0]
-        used = follows[rows].any(1)
+        # A column for each stretch, as NumPy is slow along a short axis.
+        rows = forward[: len(forward) - len(forward) % STRETCH].reshape(-1, STRETCH).T.copy()
+        stretches, used = steps.take(rows), np.asarray(follows.take(rows).any(0))
+        means = stretches.mean(0)
+        stretches -= means
+        even = np.maximum(stretches.max(0), -stretches.min(0)) < JITTER * means
+        spread = np.sqrt(np.einsum("ij,ij->j", stretches, stretches) / STRETCH) / means
+        firsts, means, used, spread = rows[0, even], means[even], used[even], spread[even]
 
         def stretch(bound: float, i: int) -> _Stretch:
-            return _Stretch(bound, self._seen + rows[i, 0], means[i], place(rows[i, 0]))
+            return _Stretch(bound, self._seen + firsts[i], means[i], place(firsts[i]))
 
         if self._other is None and not used.all():
             self._other = stretch(0, int(used.argmin()))
-        rows, means = rows[used], means[used]
-        if len(rows):
+        firsts, means, spread = firsts[used], means[used], spread[used]
+        if len(firsts):
             # One stretch may look steady by chance, so it is given at least the usual jitter.
-            spread = steps[rows].std(1) / means
             margin = ERRORS * means * np.maximum(spread, np.median(spread)) / math.sqrt(STRETCH)
             over, under = means - margin, means + margin
             # Each is named where its rate first shows.

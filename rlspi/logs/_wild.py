@@ -58,13 +58,13 @@ class Ranges:
         return wild
 
     def _outside(self, i: int, column: Array) -> Mask:
-        known = column[~np.isnan(column)]
-        if not len(known):
+        extremes = np.array([np.fmin.reduce(column), np.fmax.reduce(column)])
+        if np.isnan(extremes[0]):
             return np.zeros(len(column), bool)
-        extremes = np.array([known.min(), known.max()])
         if _near(self._seen[i], extremes).all():  # the usual case, which needs no sorting
             self._seen[i] = _hull(self._seen[i], extremes)
             return np.zeros(len(column), bool)
+        known = column[~np.isnan(column)]
         tail = int(TAIL * len(known))
         middle = _hull(self._seen[i], np.partition(known, [tail, -1 - tail])[[tail, -1 - tail]])
         low, high = self._seen[i] = _grown(_hull(middle, _transients(column, middle)), known)

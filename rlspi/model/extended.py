@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rlspi._ext.gram import products
 from rlspi._validation import Array
 from rlspi.model.refine import PATIENCE, TOLERANCE, Estimate
 from rlspi.model.regression import Moments, Regression, choose_terms
@@ -49,9 +50,7 @@ def _regression(estimate: Estimate, terms: Terms) -> tuple[Regression, Array]:
     )
     on_last = np.linalg.lstsq(last.T @ last, last.T @ columns)[0]
     columns -= last @ on_last
-    sums, size = columns.T @ columns, len(terms)
-    blocks = sums[:size, :size].copy(), sums[size:, :size].copy(), sums.diagonal()[size:]
-    fit = choose_terms(Moments(terms, *blocks), 1)
+    fit = choose_terms(Moments.from_sums(terms, products([columns])), 1)
     return fit, np.linalg.lstsq(last, weights * (targets - fit(points)))[0].T
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlspi._ext.gram import extent
 from rlspi._validation import Array, as_positive
 from rlspi.data.segments import Segments
 from rlspi.model.excitation import unexcited_input
@@ -139,7 +140,7 @@ def identify_signals(
 
 def signal_scaling(rows: Array, labels: list[str]) -> Scaling:
     """To the range of each signal, about a round number."""
-    bounds = np.array([rows.min(0), rows.max(0)])
+    bounds = extent(rows)
     if not (width := bounds[1] - bounds[0]).all():
         i = int(width.argmin())
         raise DataError(

@@ -7,7 +7,7 @@ feedback. An error e costs `limit^2 log(1 + e^2 / limit^2)`, with the outlier li
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from math import log
 
 import numpy as np
@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 from rlspi import _monomials
 from rlspi._ext.doubling import radius
+from rlspi._ext.gram import extent, products
 from rlspi._ext.stepwise import select
+from rlspi._threads import both
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model.regression import (
@@ -38,8 +40,8 @@ PATIENCE, TOLERANCE = 2, 2e-3
 DAMPING, LEAST_DAMPING, MOST_DAMPING, EASE, STIFFEN = 1e-5, 1e-9, 1e2, 0.1, 20
 # The correlations take as many readings as this many products allow, but this many for each weight.
 PRODUCTS, READINGS_PER_WEIGHT = 5e8, 12
-# Multiples of this pick steps evenly, and in step with no trial's length.
-GOLDEN = 0.6180339887
+# A Jacobian with this many entries repays a second thread.
+SHARED_ENTRIES = 150_000
 # New terms are chosen from about this many weights, and up to this many at a time.
 CANDIDATE_WEIGHTS, MOST_NEW = 160, 24
 # However errors persist, this share of the readings counts as independent.
@@ -70,6 +72,7 @@ class Readings:
         outputs: Those of `data`, but for a spike in the first row of a span: it would be believed.
         steps: Of each row within its span, up to the end of an observer's start-up.
         rows: Those that are fitted.
+        weights: On each row's errors: those of the step that led to it.
         box: Of the outputs and inputs, held-out ones too.
     """
 
@@ -79,6 +82,7 @@ class Readings:
     outputs: Array
     steps: Indices
     rows: Indices
+    weights: Array
     box: Array
 
     @classmethod
@@ -96,7 +100,19 @@ class Readings:
         rows = np.flatnonzero((steps > 0) & ~np.array(held))
         outputs = data.outputs.copy()
         outputs[spans[:, 0]] = guesses[spans[:, 0]]
-        return cls(data, data.delayed(delays), spans, outputs, steps, rows, box)
+        inputs, p = data.delayed(delays), outputs.shape[1]
+        box = np.c_[box[:, :p], _hull(box[:, p:], extent(inputs, rows))]
+        weights = np.roll(data.weights, 1)[:, None].repeat(p, 1)
+        return cls(data, inputs, spans, outputs, steps, rows, weights, box)
+
+    @cached_property
+    def step_shares(self) -> Array:
+        """The share of the fitted rows at each of `steps`."""
+        return np.bincount(self.steps[self.rows], minlength=START_UP) / len(self.rows)
+
+
+def _hull(one: Array, other: Array) -> Array:
+    return np.array([np.minimum(one[0], other[0]), np.maximum(one[1], other[1])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,14 +135,9 @@ class _Weighing:
     @classmethod
     def of(cls, system: System, readings: Readings, limit: Array) -> _Weighing:
         more, spread = system.start_up()
-        weights = np.roll(readings.data.weights, 1)[:, None] / spread[readings.steps]
-        return cls(
-            more,
-            weights,
-            limit,
-            limit / weights,
-            2 * float(np.log(spread)[readings.steps[readings.rows]].mean()),
-        )
+        weights = readings.weights / spread.take(readings.steps, 0)
+        gate = (limit * spread).take(readings.steps, 0) / readings.weights
+        return cls(more, weights, limit, gate, 2 * (readings.step_shares @ np.log(spread)).mean())
 
 
 class Estimate:
@@ -149,11 +160,13 @@ class Estimate:
         outputs, first = readings.outputs, np.zeros((len(readings.spans), system.order))
         first[:, : system.outputs] = outputs[readings.spans[:, 0]]
         self.observer = system.observer(self.weighing.more)
-        self.states, self.used = self.observer.run(
+        self.states, self.errors, self.used = self.observer.run(
             outputs, readings.inputs, readings.spans, first, self.weighing.gate
         )
-        self.errors: Array = outputs - self.states[:, : system.outputs]
-        self.counted = (self.errors * self.weighing.weights)[readings.rows]
+        # Column by column, as NumPy is slow along a short axis.
+        self.counted = np.asfortranarray(
+            (self.errors * self.weighing.weights).take(readings.rows, 0)
+        )
 
     @cached_property
     def loss(self) -> float:
@@ -194,15 +207,15 @@ class Estimate:
     def reweighed(self, readings: Readings | None = None) -> Estimate:
         """With the noise and the reach that its run shows, and the weighing that goes with them."""
         system, rows, readings = self.system, self.readings.rows, readings or self.readings
-        z = np.hstack([self.states[rows], self.readings.inputs[rows]])
-        reach = np.array([[column.min(), column.max()] for column in z.T]).T
-        hidden = reach[:, system.outputs : system.order]
-        hidden += HIDDEN_MARGIN * (hidden - hidden[::-1])
-        measured = np.r_[: system.outputs, system.order : z.shape[1]]
-        reach[0, measured] = np.minimum(reach[0, measured], readings.box[0])
-        reach[1, measured] = np.maximum(reach[1, measured], readings.box[1])
-        features = system.terms.features(z[:: 1 + len(z) // SLOPE_ROWS])
-        beyond = mean_slopes(system.terms, system.weights, features.T @ features)
+        p, seen = system.outputs, extent(self.states, rows)
+        seen[:, p:] += HIDDEN_MARGIN * (seen - seen[::-1])[:, p:]
+        seen[:, :p] = _hull(seen[:, :p], readings.box[:, :p])
+        reach, beyond = np.hstack([seen, readings.box[:, p:]]), 0 * system.beyond
+        if len(system.terms) > 1 + system.terms.variables:
+            some = rows[:: 1 + len(rows) // SLOPE_ROWS]
+            z = np.hstack([self.states.take(some, 0), self.readings.inputs.take(some, 0)])
+            gram = products([z], terms=system.terms.features)
+            beyond = mean_slopes(system.terms, system.weights, gram)
         system = replace(system, reach=reach, beyond=beyond, noise=self.noise).stabilised()
         limit = outlier_limit(self.counted).clip(0 if self.is_corrected else LEAST_FREE_OUTLIER)
         weighing = _Weighing.of(system, readings, limit)
@@ -215,30 +228,39 @@ class Estimate:
 class _Linearised:
     """The normal equations in the free weights, whose last row and column are the errors'.
 
-    With many weights, the correlations between them come from a share of the steps, unless `whole`
-    is asked for. The gradient is exact, so that the search ends at the same place.
+    With many weights, the correlations between them come from a share of the steps, unless each row
+    is given one of the `pieces`. The gradient is exact, so that the search ends at the same place.
+
+    Attributes:
+        pulls: With `pieces`, the part of each in the last row.
     """
 
-    def __init__(self, at: Estimate, whole: bool = False) -> None:
-        self.at, rows, scales = at, at.readings.rows, np.zeros(at.errors.shape)
-        heavier = 1 + np.square(at.counted / at.weighing.limit)
-        scales[rows] = at.weighing.weights[rows] / np.sqrt(at.system.noise * heavier)
+    def __init__(self, at: Estimate, pieces: Indices | None = None) -> None:
+        self.at, weights = at, np.ascontiguousarray(at.free.nonzero())
+        count, limit, factors = len(weights[0]), at.weighing.limit, np.zeros(at.errors.shape[::-1])
+        heavier = 1 + np.square(at.counted / limit)
+        factors[:, at.readings.rows] = 1 / np.sqrt(at.system.noise * heavier).T
         # The few steps in which an observer regains its track would otherwise decide K alone.
-        errors = at.errors.clip(-at.weighing.gate, at.weighing.gate)
-        weights = np.ascontiguousarray(at.free.nonzero())
-        needed = max(READINGS_PER_WEIGHT * len(weights[0]), PRODUCTS / len(weights[0]) ** 2)
-        kept = whole | (GOLDEN * np.arange(len(errors)) % 1 < needed / at.counted.size)
-        self.jacobian, pull, squares = at.observer.slopes(
+        errors = np.minimum(np.maximum(at.errors, -at.weighing.gate), at.weighing.gate)
+        needed = max(READINGS_PER_WEIGHT * count, PRODUCTS / count**2)
+        share = needed / at.counted.size if pieces is None else 1
+        sums = partial(
+            at.observer.slopes,
             *(errors, at.readings.inputs, at.readings.spans, at.states, at.used.view(np.uint8)),
-            *(scales, weights[0], weights[1], kept.view(np.uint8)),
+            *(at.weighing.weights * factors.T.copy(), weights[0], weights[1], share, pieces),
         )
         with np.errstate(all="ignore"):  # an observer that diverges has no slopes
-            self.sums = self.jacobian.T @ self.jacobian
-            if not kept.all():
-                self.sums[np.diag_indices(len(pull))] += np.finfo(float).eps
+            if count * at.counted.size < SHARED_ENTRIES:
+                self.sums, squares, self.pulls = sums(0, len(errors))
+            else:
+                half = len(errors) // 2
+                one, other = both(partial(sums, 0, half), partial(sums, half, len(errors)))
+                self.sums, squares, self.pulls = map(np.add, one, other)
+            if share < 1:
+                self.sums[np.diag_indices(count + 1)] += np.finfo(float).eps
                 stretch = np.sqrt(squares / self.sums.diagonal())
                 self.sums *= stretch * stretch[:, None]
-                self.sums[-1] = self.sums[:, -1] = pull
+                self.sums[-1] = self.sums[:, -1] = self.pulls[0]
         self.is_finite, self.diagonal = np.isfinite(self.sums).all(), self.sums.diagonal()[:-1] + 1
 
     def solve(self, damping: float, right: Array) -> Array:
@@ -247,11 +269,11 @@ class _Linearised:
         solution: Array = np.linalg.solve(gram, (right / size).T).T / size
         return solution
 
-    def moved(self, damping: float, pull: Array | None = None) -> Estimate:
+    def moved(self, step: Array) -> Estimate:
         at, size = self.at, len(self.at.system.terms)
-        both = np.hstack([at.system.weights, at.system.gain])
-        both[at.free] += self.solve(damping, self.sums[-1, :-1] if pull is None else pull)
-        return at.changed(replace(at.system, weights=both[:, :size], gain=both[:, size:]))
+        moved = np.hstack([at.system.weights, at.system.gain])
+        moved[at.free] += step
+        return at.changed(replace(at.system, weights=moved[:, :size], gain=moved[:, size:]))
 
 
 def refine(estimate: Estimate) -> Estimate:
@@ -261,7 +283,8 @@ def refine(estimate: Estimate) -> Estimate:
     for _ in range(ITERATIONS):
         if stale == PATIENCE or not (linear := _Linearised(estimate)).is_finite:
             break
-        while not (tried := linear.moved(damping)).loss < estimate.loss:
+        pull = linear.sums[-1, :-1]
+        while not (tried := linear.moved(linear.solve(damping, pull))).loss < estimate.loss:
             if (damping := damping * STIFFEN) > MOST_DAMPING:
                 return best
         estimate, damping = tried.reweighed(), max(damping * EASE, LEAST_DAMPING)
@@ -388,19 +411,19 @@ def resampled(estimate: Estimate, pairs: int, size: float) -> Array:
     They follow the pulls of pieces of the data with random weights, so unlike a covariance they
     grow with misfit that is not white noise.
     """
-    linear, data = _Linearised(estimate, True), estimate.readings.data
-    length = max(LEAST_PIECE, len(data) // PIECES)
-    piece = np.cumsum(data.positions % length == 0)[estimate.readings.rows] - 1
-    draws = even_draws(np.random.default_rng(0), pairs, piece[-1] + 1)
-    draws = draws[:, piece.repeat(estimate.system.outputs)]
-    pulls = size * (draws * linear.jacobian[:, -1]) @ linear.jacobian[:, :-1]
+    data = estimate.readings.data
+    pieces = np.cumsum(data.positions % max(LEAST_PIECE, len(data) // PIECES) == 0) - 1
+    linear, count = _Linearised(estimate, pieces), pieces[estimate.readings.rows[-1]] + 1
+    pulls = size * even_draws(np.random.default_rng(0), pairs, count) @ linear.pulls[:count, :-1]
     members = []
     for pull in (*pulls, *-pulls):
         # With a state to spare, the models that fit lie on a curve, which a long step leaves.
         damping = DAMPING * EASE
-        expected = pull @ linear.solve(damping, pull) + size**2
-        while (member := linear.moved(damping, pull)).loss > estimate.loss + UNEXPECTED * expected:
+        step = linear.solve(damping, pull)
+        allowed = estimate.loss + UNEXPECTED * (pull @ step + size**2)
+        while (member := linear.moved(step)).loss > allowed:
             if (damping := damping * STIFFEN) > MOST_DAMPING:
                 break
+            step = linear.solve(damping, pull)
         members.append(member.system.weights)
     return np.array(members)

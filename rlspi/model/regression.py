@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlspi import _monomials
+from rlspi._ext.gram import extent, products
 from rlspi._ext.stepwise import select
 from rlspi._validation import Array, Indices
 from rlspi.model.robust import are_inliers
@@ -47,9 +48,12 @@ class Moments:
 
     @classmethod
     def of(cls, terms: Terms, points: Array, targets: Array, weights: Array) -> Moments:
-        rows = np.hstack([terms.features(points), targets])
-        rows *= weights[:, None]
-        sums, size = rows.T @ rows, len(terms)
+        return cls.from_sums(terms, products([points, targets], weights, terms=terms.features))
+
+    @classmethod
+    def from_sums(cls, terms: Terms, sums: Array) -> Moments:
+        """From the Gram matrix of the terms and then the targets."""
+        size = len(terms)
         gram, cross = sums[:size, :size].copy(), sums[size:, :size].copy()
         return cls(terms, gram, cross, sums.diagonal()[size:])
 
@@ -166,7 +170,7 @@ def row_terms(points: Array, top_degree: int, zeros: Array | None, fineness: int
     plain = monomials(size, max(2, *fitting))
     if zeros is None:
         return plain
-    ramps = ramps_within(np.array([points.min(0), points.max(0)]), zeros, fineness)
+    ramps = ramps_within(extent(points), zeros, fineness)
     return Terms.union(size, (plain, np.arange(size)), (ramps, np.arange(size)))[0]
 
 

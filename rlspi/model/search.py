@@ -20,6 +20,7 @@ from math import log
 import numpy as np
 
 from rlspi._ext.doubling import radius
+from rlspi._ext.gram import extent
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model import extended, subspace
@@ -176,12 +177,13 @@ class _Search:
         self.options, self.summed = options, summed
         self.p, self.m = data.outputs.shape[1], data.inputs.shape[1]
         self.lags, self.has_many = subspace.history(self.data), self.p > MANY_OUTPUTS
+        self.most_hidden = min(max(MOST_HIDDEN, self.p + self.m), MOST_STATES - self.p)
         self.refine = extended.refine if self.has_many else refine
         points, changes, weights = _transitions(self.data)
         plain = row_terms(points, options.top_degree, None)
         first = choose_terms(Moments.of(plain, points, changes, weights), 1)
         self.inliers = without_outliers(first, points, changes, weights) > 0
-        self.reach = np.array([points[self.inliers].min(0), points[self.inliers].max(0)])
+        self.reach = extent(points, np.flatnonzero(self.inliers))
         first = first.refitted(points, changes, weights * self.inliers)
 
         self.delays, self.is_open_loop = np.zeros(self.m, np.intp), False
@@ -300,7 +302,7 @@ class _Search:
         errors = weights[:, None] * (changes - fit(points))
         weights = weights * are_inliers(errors, weights)
         fit = choose_terms(Moments.of(fit.terms, points, changes, weights), 1)
-        reach = np.array([points[weights > 0].min(0), points[weights > 0].max(0)])
+        reach = extent(points, np.flatnonzero(weights))
         dropped = self.everything.steps[self.everything.origins()[weights == 0] + 1]
         # A spike spoils the step to it and the step from it, and counts once.
         spikes = dropped[~np.isin(dropped - 1, dropped)]
@@ -355,7 +357,7 @@ class _Search:
 
     @cached_property
     def _subspace(self) -> subspace.Subspace:
-        return subspace.Subspace(self.cleaned, self.delays, self.lags)
+        return subspace.Subspace(self.cleaned, self.delays, self.lags, self.most_hidden)
 
     def _whole_state(self, delays: Indices) -> System:
         data = replace(self.cleaned, inputs=self.cleaned.delayed(delays))
@@ -368,18 +370,24 @@ class _Search:
         whole = self._linear_model(self.p)
         assert whole is not None
         (score, best), stale = self._grown(whole, CAUTION), 0
-        most = min(self.p + max(MOST_HIDDEN, self.p + self.m), MOST_STATES)
-        for order in range(self.p + 1, most + 1):
-            errors = best.errors * best.weighing.weights * best.used
-            memory = subspace.memory(self.data, errors, self.lags)
+        # Once curved terms have failed to pay with hidden states, only the winner tries them again.
+        may_curve = is_grown = True
+        for order in range(self.p + 1, self.p + self.most_hidden + 1):
+            if not stale:
+                errors = best.errors * best.weighing.weights * best.used
+                memory = subspace.memory(self.data, errors, self.lags)
             if memory < LEAST_MEMORY or stale >= (PATIENCE if memory > STRONG_MEMORY else 1):
                 break
             if (linear := self._linear_model(order)) is None:
                 break
-            (found, estimate), stale = self._grown(linear, CAUTION), stale + 1
+            found, estimate = (
+                self._grown(linear, CAUTION) if may_curve else (self._score(linear), linear)
+            )
+            stale += 1
             if found.beats(score, CAUTION) and estimate.criterion < best.criterion:
-                score, best, stale = found, estimate, 0
-        return score, best
+                score, best, stale, is_grown = found, estimate, 0, may_curve
+            may_curve = estimate is not linear or best.system.degree > 1
+        return (score, best) if is_grown else self._grown(best, CAUTION)
 
     def _best_free_run(self, corrected: Estimate) -> Estimate | None:
         """A model that is wrong in part predicts one step best by what spoils its free run."""

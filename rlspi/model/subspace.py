@@ -9,7 +9,9 @@ from __future__ import annotations
 from math import log
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from rlspi._ext.gram import extent, products
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model.robust import NEGLIGIBLE, variance
@@ -39,17 +41,18 @@ def history(data: Segments) -> int:
     return int((enough & (width * lags <= max(MOST_COLUMNS, 2 * width))).sum())
 
 
-def _lagged(signals: Array, rows: Indices, lags: int) -> Array:
-    """Shape (rows, lags, signals), newest first."""
-    lagged: Array = signals[rows[:, None] - np.arange(lags)]
-    return lagged
+def _lagged(signals: Array, lags: int) -> Array:
+    """A view whose row t is that of the signals and then the ones before it, newest first."""
+    width = signals.shape[1]
+    backwards = np.append(signals[::-1], np.zeros((lags - 1) * width))
+    return sliding_window_view(backwards, lags * width)[::width][::-1]
 
 
-def _gram(*blocks: Array, weights: Array) -> Array:
-    rows = np.hstack([np.ones((len(weights), 1)), *(b.reshape(len(weights), -1) for b in blocks)])
-    rows *= weights[:, None]
-    gram: Array = rows.T @ rows
-    gram[np.diag_indices_from(gram)] += RIDGE * gram.diagonal() + NEGLIGIBLE**2
+def _gram(weights: Array, rows: Indices | None, *blocks: Array) -> Array:
+    """Of 1 and the blocks' columns, over those rows of each, or over all."""
+    ones = np.broadcast_to(1.0, (len(weights), 1))
+    gram = products([ones, *blocks], weights if rows is None else weights[rows], rows)
+    gram.flat[:: len(gram) + 1] += RIDGE * gram.diagonal() + NEGLIGIBLE**2
     return gram
 
 
@@ -71,8 +74,8 @@ def dead_times(data: Segments, lags: int, curved: Array) -> Indices:
     stand in.
     """
     rows, (p, m) = data.origins(lags - 1), (data.outputs.shape[1], data.inputs.shape[1])
-    outputs, inputs = _lagged(data.outputs, rows, lags), _lagged(data.inputs, rows, lags)
-    gram = _gram(curved[rows], outputs, inputs, data.outputs[rows + 1], weights=data.weights[rows])
+    outputs, inputs = _lagged(data.outputs, lags), _lagged(data.inputs, lags)
+    gram = _gram(data.weights, rows, curved, outputs, inputs, data.outputs[1:])
     size, delays = len(gram) - p, np.zeros(m, np.intp)
     for j in range(m):
         own = size - m + j - m * np.arange(lags)
@@ -90,8 +93,8 @@ def has_feedback(data: Segments, lags: int) -> bool:
     rows, (p, m) = data.origins(lags), (data.outputs.shape[1], data.inputs.shape[1])
     if len(rows) <= 2 * lags * (p + m):
         return True
-    outputs, inputs = _lagged(data.outputs, rows, lags), _lagged(data.inputs, rows - 1, lags)
-    gram = _gram(inputs, outputs[:, ::-1], data.inputs[rows], weights=data.weights[rows])
+    outputs, inputs = _lagged(data.outputs, lags), _lagged(data.inputs, lags + 1)
+    gram = _gram(data.weights, rows, inputs[:, m:], outputs[:, ::-1], data.inputs)
     latest = p * min(REACTION, lags)
     gain = _gains(gram, np.arange(len(gram) - m), m)[-latest:].sum()
     return bool(gain > max(LEAST_REACTION, latest * m * log(len(rows)) / len(rows)))
@@ -103,8 +106,8 @@ def arx(data: Segments, delays: Indices, lags: int) -> tuple[Array, Array]:
     The slopes are of the change of state in (x, delayed inputs), with the outputs first in x.
     """
     rows, p = data.origins(lags - 1 + int(delays.max())), data.outputs.shape[1]
-    past = _lagged(np.hstack([data.outputs, data.delayed(delays)]), rows, lags)
-    gram = _gram(past, data.outputs[rows + 1], weights=data.weights[rows])
+    past = _lagged(np.hstack([data.outputs, data.delayed(delays)]), lags)
+    gram = _gram(data.weights, rows, past, data.outputs[1:])
     theta = np.linalg.solve(gram[:-p, :-p], gram[:-p, -p:])[1:]
     blocks, n = theta.reshape(lags, -1, p).mT.reshape(lags * p, -1), lags * p
     slopes = np.hstack([blocks[:, :p], np.eye(n, n - p), blocks[:, p:]]) - np.eye(
@@ -117,36 +120,38 @@ def arx(data: Segments, delays: Indices, lags: int) -> tuple[Array, Array]:
 def memory(data: Segments, errors: Array, lags: int) -> float:
     """The share of an observer's errors that earlier errors and inputs tell, beyond chance."""
     rows, (p, m) = data.origins(lags - 1), (data.outputs.shape[1], data.inputs.shape[1])
-    past = _lagged(np.hstack([errors, data.inputs]), rows, lags)
-    gram = _gram(past, errors[rows + 1], weights=data.weights[rows])
+    gram = _gram(data.weights, rows, _lagged(np.hstack([errors, data.inputs]), lags), errors[1:])
     gain = (len(rows) - len(gram)) * _gains(gram, np.arange(len(gram) - p), p).sum()
     freedom = p * lags * (p + m)
     return float((gain - freedom - np.sqrt(DECISIVE * freedom)) / (p * len(rows)))
 
 
 class Subspace:
-    """Linear models of any order, for given dead times."""
+    """Linear models with up to `most` hidden states, for given dead times."""
 
-    def __init__(self, data: Segments, delays: Indices, lags: int) -> None:
+    def __init__(self, data: Segments, delays: Indices, lags: int, most: int) -> None:
         self.data, self.delays, self.inputs = data, delays, data.delayed(delays)
         p, skip = data.outputs.shape[1], int(delays.max())
         lags -= skip
         rows = data.origins(skip + lags - 1)
-        past = _lagged(np.hstack([data.outputs, self.inputs]), rows, lags)
-        gram = _gram(past, data.outputs[rows + 1], weights=data.weights[rows])
+        past = _lagged(np.hstack([data.outputs, self.inputs]), lags)
+        gram = _gram(data.weights, rows, past, data.outputs[1:])
         theta = np.linalg.solve(gram[:-p, :-p], gram[:-p, -p:])
-        past, width = past.reshape(len(rows), -1), p + len(delays)
+        past, width = past[rows], p + len(delays)
         next_outputs = theta[0] + past @ theta[1:]
         spread = (data.outputs[rows + 1] - next_outputs).std(0) + NEGLIGIBLE
         ahead = np.zeros((lags * width, lags - 1, p))
         for step in range(1, lags):
             ahead[: -step * width, step - 1] = theta[1 + step * width :] / spread
-        future = past @ ahead.reshape(len(ahead), (lags - 1) * p)
-        known = np.c_[np.ones(len(rows)), next_outputs]
-        future -= known @ np.linalg.lstsq(known, future)[0]
-        values, vectors = np.linalg.eigh(future.T @ future)
-        self.rank = p + int((values > RIDGE * values.max(initial=0)).sum())
-        hidden = future @ vectors[:, ::-1][:, : self.rank - p]
+        ahead = ahead.reshape(len(ahead), (lags - 1) * p)
+        # The future is a linear map of the past, and so need not be formed.
+        past -= past.mean(0)
+        covariance = products([past])
+        link = theta[1:].T @ covariance
+        ahead -= theta[1:] @ np.linalg.lstsq(link @ theta[1:], link @ ahead)[0]
+        values, vectors = np.linalg.eigh(ahead.T @ covariance @ ahead)
+        self.rank = p + min(most, int((values > RIDGE * values.max(initial=0)).sum()))
+        hidden = past @ (ahead @ vectors[:, ::-1][:, : self.rank - p])
         # The state that goes with each of these rows, from the rows before it.
         self.rows = rows + 1
         self.states = np.c_[next_outputs, HIDDEN_SIZE * hidden / hidden.std(0)]
@@ -157,10 +162,10 @@ class Subspace:
         rows, states = self.rows[pairs], self.states[:, :order]
         z = np.hstack([states[pairs], self.inputs[rows]])
         errors = data.outputs[rows] - z[:, :p]
-        gram = _gram(z, errors, states[pairs + 1] - states[pairs], weights=data.weights[rows])
+        gram = _gram(data.weights[rows], None, z, errors, states[pairs + 1] - states[pairs])
         both = np.asarray(np.linalg.solve(gram[:-order, :-order], gram[:-order, -order:]).T, float)
         weights, gain = both[:, :-p], both[:, -p:]
-        reach = np.array([z.min(0), z.max(0)])
+        reach = extent(z)
         return System(
             monomials(z.shape[1], 1),
             weights,

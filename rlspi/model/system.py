@@ -15,7 +15,7 @@ from functools import lru_cache
 import numpy as np
 
 from rlspi._ext.doubling import radius
-from rlspi._ext.innovations import Observer
+from rlspi._ext.innovations import Observer, start_up
 from rlspi._ext.poly import Polynomials
 from rlspi._riccati import solve_riccati
 from rlspi._validation import Array, Indices
@@ -88,19 +88,8 @@ class System:
         over its final one. Both are from the linear terms, with a vague first state."""
         n, p = self.gain.shape
         loop = self.a - self.gain @ np.eye(p, n)
-        loop = loop / max(1, radius(loop))
-        powers = np.eye(n)[None]
-        while len(powers) < START_UP:
-            powers = np.concatenate([powers, powers @ (powers[-1] @ loop)])
         size = np.sqrt(self.noise) + LEAST_NOISE
-        seen = powers[:, :p] / size[:, None]
-        learned = seen.mT @ seen
-        known = learned.cumsum(0) - learned + np.eye(n) / FIRST_SPREAD**2
-        link = np.linalg.solve(known, seen.mT)
-        spread = seen @ link + np.eye(p)
-        more = loop @ powers @ link @ np.linalg.inv(spread) / size
-        more[-1] = 0
-        return more, np.sqrt(np.abs(np.diagonal(spread, 0, 1, 2)))
+        return start_up(loop / max(1, radius(loop)), size, FIRST_SPREAD, START_UP)
 
     def observer(self, more: Array | None = None) -> Observer:
         """`more` is added to the gain at each of a segment's first steps."""
@@ -112,8 +101,7 @@ class System:
         self, outputs: Array, inputs: Array, spans: Indices, first: Array, more: Array | None = None
     ) -> Array:
         """The states along each span. Readings may be NaN, and the inputs are already delayed."""
-        gate = np.full(outputs.shape, np.inf)
-        return self.observer(more).run(outputs, inputs, spans, np.ascontiguousarray(first), gate)[0]
+        return self.observer(more).run(outputs, inputs, spans, np.ascontiguousarray(first))[0]
 
     def step(self, point: Array) -> Array:
         """The next state from (x, u), with no correction."""

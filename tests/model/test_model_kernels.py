@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rlspi
 from rlspi._ext.doubling import radius
+from rlspi._ext.gram import extent, products
+from rlspi._ext.innovations import start_up
 from rlspi._riccati import lyapunov, solve_riccati
 from rlspi.data.segments import Segments
 from rlspi.design.regulation import Regulation
@@ -39,8 +41,9 @@ def test_the_observer_follows_its_equations_and_its_slopes_are_right(n, p, m):
     rng = np.random.default_rng(n)
     system, spans = random_system(rng, n, p, m), np.array([[0, 9], [9, 20]])
     y, u, first = (rng.uniform(-0.6, 0.6, shape) for shape in ((20, p), (20, m), (2, n)))
-    more, gate = 0.1 * rng.normal(size=(3, n, p)), np.full((20, p), np.inf)
-    states, used = system.observer(more).run(y, u, spans, first, gate)
+    more = 0.1 * rng.normal(size=(3, n, p))
+    states, errors, used = system.observer(more).run(y, u, spans, first)
+    assert_array_equal(errors, y - states[:, :p])
     for t in range(9, 19):
         z = np.r_[states[t], u[t]]
         inside = z.clip(*system.reach)
@@ -51,18 +54,55 @@ def test_the_observer_follows_its_equations_and_its_slopes_are_right(n, p, m):
         assert_allclose(states[t + 1], states[t] + change, atol=1e-14)
 
     both, size = np.hstack([system.weights, system.gain]), len(system.terms)
-    given = y - states[:, :p], u, spans, states, used.view(np.uint8), np.ones((20, p))
+    given = errors, u, spans, states, used.view(np.uint8), np.ones((20, p))
     given += tuple(np.ascontiguousarray(both.nonzero()))
-    jacobian = system.observer(more).slopes(*given, np.ones(20, np.uint8))[0]
-    some, pull, squares = system.observer(more).slopes(*given, np.arange(20, dtype=np.uint8) % 2)
-    assert_allclose(some, jacobian.reshape(20, p, -1)[1::2].reshape(10 * p, -1))
-    assert_allclose([pull, squares], [jacobian[:, -1] @ jacobian, (jacobian**2).sum(0)], atol=1e-13)
-    step = 1e-7 * rng.normal(size=both.shape)
-    above, below = (
-        replace(system, weights=w[:, :size], gain=w[:, size:]).run(y, u, spans, first, more)[:, :p]
-        for w in (both + step, both - step)
-    )
-    assert_allclose(jacobian[:, :-1] @ step.ravel(), (above - below).ravel() / 2, atol=1e-13)
+    columns = []
+    for step in 1e-6 * np.eye(both.size).reshape(-1, *both.shape):
+        above, below = (
+            replace(system, weights=w[:, :size], gain=w[:, size:]).run(y, u, spans, first, more)
+            for w in (both + step, both - step)
+        )
+        columns.append((above - below)[:, :p] / 2e-6)
+    jacobian = np.stack([*columns, errors], -1)
+    each = np.einsum("tki,tkj->tij", jacobian, jacobian)
+    slopes = system.observer(more).slopes
+    assert_allclose(slopes(*given, 1, None, 0, 20)[0], each.sum(0), atol=1e-7)
+    gram, squares, pulls = slopes(*given, 1, np.arange(20) // 10, 5, 17)
+    assert_allclose(gram, each[5:17].sum(0), atol=1e-7)
+    assert_allclose(pulls, [each[5:10, -1].sum(0), each[10:17, -1].sum(0)], atol=1e-7)
+    assert_allclose(squares, gram.diagonal())
+    some, squares, pulls = slopes(*given, 0.5, None, 0, 20)
+    assert_allclose([squares, *pulls], [each.sum(0).diagonal(), each.sum(0)[-1]], atol=1e-7)
+    assert 0.1 < some.trace() / squares.sum() < 0.9
+
+
+@given(seeds)
+def test_the_observer_starts_up_as_a_kalman_filter_does(seed):
+    rng, n = np.random.default_rng(seed), 1 + seed % 5
+    p = rng.integers(1, n + 1)
+    loop, size = rng.normal(size=(n, n)), rng.uniform(0.01, 1, p)
+    loop /= 1.1 * radius(loop)
+    covariance, (more, wider) = 0.25 * np.eye(n), start_up(loop, size, 0.5, 9)
+    for t in range(8):
+        variance = covariance[:p, :p] + np.diag(size**2)
+        gain = covariance[:, :p] @ np.linalg.inv(variance)
+        assert_allclose(more[t], loop @ gain, atol=1e-8)
+        assert_allclose(wider[t], np.sqrt(variance.diagonal()) / size)
+        covariance = loop @ (covariance - gain @ covariance[:p]) @ loop.T
+    assert not more[-1].any()
+
+
+@pytest.mark.parametrize(("count", "width"), [(1, 1), (31, 2), (97, 7), (200, 26), (5000, 90)])
+def test_sums_of_products_agree_with_numpy(count, width):
+    rng = np.random.default_rng(count)
+    a, b, weights = rng.normal(size=(count, width)), rng.random((count, 3)), rng.random(count)
+    rows, terms = rng.permutation(count), monomials(3, 2)
+    whole = weights[:, None] * np.c_[a[:, ::-1], b][rows]
+    found = products([a[:, ::-1], np.asfortranarray(b)], weights, rows)
+    assert_allclose(found, whole.T @ whole, atol=1e-10)
+    whole = np.c_[(b[:, None] ** terms.exponents).prod(2), a]
+    assert_allclose(products([b, a], terms=terms.features), whole.T @ whole, atol=1e-10)
+    assert_array_equal(extent(a, rows[:9]), [a[rows[:9]].min(0), a[rows[:9]].max(0)])
 
 
 @pytest.mark.parametrize("cubic", [-0.2, 0.2])
