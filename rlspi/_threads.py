@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
@@ -47,6 +47,13 @@ def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[Firs
     """Each should release the GIL."""
     with _started(second) as result:
         return first(), result()
+
+
+def in_halves(work: Callable[[First], Second], items: Sequence[First]) -> list[Second]:
+    """`work` on each item, in order."""
+    half = len(items) // 2
+    one, other = both(lambda: [*map(work, items[:half])], lambda: [*map(work, items[half:])])
+    return one + other
 
 
 def ahead(item: First | None, make: Callable[[], First | None]) -> Generator[First]:

@@ -8,7 +8,8 @@ from typing import Any
 from rlspi import _archive
 from rlspi._archive import Arrays, into, under
 from rlspi._validation import as_flag
-from rlspi.agents.tracker import InitialPolicy, Tracker
+from rlspi.agents.tracker import Tracker
+from rlspi.agents.tracking_loop import InitialPolicy
 from rlspi.errors import CheckpointError
 from rlspi.policy.tracking import Controller, TrackingPolicy
 from rlspi.policy.tracking_law import TrackingLaw

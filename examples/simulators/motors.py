@@ -35,7 +35,8 @@ def learn_dc(width=1.0, seed=0):
 
 def learn_pmsm(width=1.0, seed=0):
     box = np.outer([-1, 1], [1, 1])
-    task = rlspi.TrackingTask(400 * width * box, 100 * box, 240 * box, limits=280 * box)
+    # A current loop gives up the default delay margin of one step, for a response in one.
+    task = rlspi.TrackingTask(400 * width * box, 100 * box, 240 * box, 1e-4, limits=280 * box)
     tracker = rlspi.Tracker(task, seed)
     tracker.learn(rig(*PMSM)[1], start=PMSM_AT_REST)
     return tracker

@@ -143,8 +143,7 @@ def check_declared(problem: Regulation) -> None:
     offset = _offsets(problem, closed, problem.drift)
     if np.abs(offset).max() > TOLERANCE:
         doubt, checked = _offset_spread(problem, closed), problem.model.validation
-        system = problem.model.system
-        if system.degree > 1 or len(system.terms.ramps) or (checked and checked.horizon > 1):
+        if not problem.model.system.is_linear or (checked and checked.horizon > 1):
             # Misfit adds up along a free run, while noise does not.
             misfit = (
                 checked.error / checked.horizon if checked else np.sqrt(problem.model.system.noise)

@@ -69,6 +69,10 @@ class System:
         return int(self.terms.degrees[self.weights.any(0)].max(initial=1))
 
     @property
+    def is_linear(self) -> bool:
+        return self.degree == 1 and not len(self.terms.ramps)
+
+    @property
     def a(self) -> Array:
         """The linear terms' map from one state to the next."""
         return np.eye(self.order) + self.weights[:, 1 : 1 + self.order]

@@ -35,20 +35,21 @@ def test_a_slow_heater_is_learned_from_cold_and_far_outside_its_bounds():
     assert follow(tracker.policy, heater(), 50, 900)[-100:].mean() == pytest.approx(50, abs=0.1)
 
 
-def test_a_motor_accelerates_along_its_current_limit():
+@pytest.mark.parametrize("seed", range(3))
+def test_a_motor_accelerates_along_its_current_limit(seed):
     def motor():
         return linear_rig([[0, 6.6], [-8700, -840]], [[0], [52_600]], 1e-4)
 
     limits = [-np.inf, -200], [np.inf, 200]
     task = rlspi.TrackingTask(([-160, -300], [160, 300]), (-60, 60), (0, 100), limits=limits)
-    step, rng = motor(), np.random.default_rng(0)
+    step, rng = motor(), np.random.default_rng(seed)
     volts = np.interp(np.arange(3000), [0, 2600, 3000], [0, 17, 17])
     volts += rng.uniform(-1.5, 1.5, 150).repeat(20)
-    tracker = rlspi.Tracker(task)
+    tracker = rlspi.Tracker(task, seed)
     tracker.fit(np.array([np.zeros(2), *map(step, volts[:-1, None])]), volts)
     speed, current = follow(tracker.policy, motor(), 90, 1100).T
     assert current.max() < 204
-    assert speed[850:] == pytest.approx(90, abs=2)  # the limit allows it in 680 steps
+    assert speed[760:] == pytest.approx(90, abs=1)  # the limit allows it in 680 steps
 
 
 def test_exact_readings_do_not_bring_states_that_hardly_show():

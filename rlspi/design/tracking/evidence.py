@@ -104,18 +104,14 @@ class Evidence:
     def misfit(self, task: TrackingTask, model: Model) -> Array:
         return self._arx(task, model)[1]
 
-    def rival(self, task: TrackingTask, model: Model) -> Array | None:
+    def checked_rival(self, task: TrackingTask, model: Model) -> Array | None:
         """The ARX fit, if it is nearly as good. Where the data is silent, as on fast motion under
-        smooth actions, the model's own form decides its answer, and its ensemble agrees with it."""
-        slopes, misfit = self._arx(task, model)
-        return slopes if misfit.min() * MISFIT > 1 else None
+        smooth actions, the model's own form decides its answer, and its ensemble agrees with it.
 
-    def check(self, task: TrackingTask, model: Model) -> None:
-        """An ensemble cannot show the errors of a model that lacks part of the dynamics."""
-        if (fit := model.fit) is None:
-            return
-        misfit = self.misfit(task, model)
-        if (is_poor := (misfit > MISFIT) & (fit < GOOD_FIT)).any():
+        If it is far better, the model lacks part of the dynamics, which no ensemble can show.
+        """
+        (slopes, misfit), fit = self._arx(task, model), model.fit
+        if fit is not None and (is_poor := (misfit > MISFIT) & (fit < GOOD_FIT)).any():
             i = int(is_poor.argmax())
             raise DesignError(
                 "misfit",
@@ -123,6 +119,7 @@ class Evidence:
                 f"held-out fit is {fit[i]:.0f}%, and its error {misfit[i]:.1f} times what the "
                 "latest rows leave open. Record for longer, with dither on the actions.",
             )
+        return slopes if misfit.min() * MISFIT > 1 else None
 
 
 def _segments(trials: list[Array], p: int) -> Segments:

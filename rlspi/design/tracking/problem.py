@@ -168,6 +168,8 @@ class TrackingProblem:
     def trial(self, law: TrackingLaw) -> Response:
         """Limits may make a step take far longer than the linear law shows: it waits for that."""
         while (response := self.response(law)).is_on_its_way and self.stretch < LONGEST_STRETCH:
+            if response.faults[:2].any():
+                break
             self.stretch *= 2
         return response
 
@@ -203,7 +205,7 @@ class TrackingProblem:
         runs = Runs(costs.sum(1), y[:, -1], faults[0] - 1, length)
         closing = np.sign(errors[:, 0]) * errors[:, [tail.start, -1]].swapaxes(0, 1)
         is_slow = ((closing[1] > 0) & (closing[0] - closing[1] > allowed[:k])).any()
-        is_on_its_way = bool(self.task.limits and is_slow and not faults[:2].any())
+        is_on_its_way = bool(self.task.limits and is_slow)
         return Response(runs, np.asarray(~faults.any(0)), set_points, y, u, faults, is_on_its_way)
 
     def baseline(self, law: TrackingLaw | None) -> Trial:

@@ -79,7 +79,7 @@ class Scheduler:
     def _slopes(self) -> list[Array]:
         """Friction makes the slope at rest a poor guide, so the mean slope competes."""
         problem = self.problem
-        if self.frame.system.degree == 1 and not len(self.frame.system.terms.ramps):
+        if self.frame.system.is_linear:
             return problem.slopes[:1]
         return [self.frame.outside, *problem.slopes[:3]]
 

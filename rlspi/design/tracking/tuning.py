@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
+from rlspi._threads import in_halves
 from rlspi._validation import Array
 from rlspi.design.outcome import DesignError, show
 from rlspi.design.tracking import linear
 from rlspi.design.tracking.evidence import Evidence
-from rlspi.design.tracking.problem import PATIENCE, RARE, TrackingProblem
+from rlspi.design.tracking.problem import PATIENCE, RARE, Response, TrackingProblem
 from rlspi.design.tracking.scheduling import Scheduler
 from rlspi.design.verify import verify
 from rlspi.model.model import Model
@@ -66,31 +68,43 @@ def best_design(
     task: TrackingTask, evidence: Evidence, names: list[str], seed: int
 ) -> tuple[Model | None, Design | DesignError]:
     """A design and its model; or else the best model, if there is one, and why it gave none."""
-    refusals: list[tuple[Model | None, DesignError]] = []
-    designs: list[tuple[Model, Design]] = []
+    # Each model has its turn at a design with no compromise, before any is detuned or narrowed.
+    searches: list[tuple[Model, Iterator[Design | DesignError | None]]] = []
     try:
         for model in evidence.models(task, names):
-            try:
-                evidence.check(task, model)
-                designs.append((model, design(task, model, evidence, seed)))
-            except DesignError as error:
-                refusals.append((model, error))
-            if designs and not designs[-1][1].is_compromise:
-                return designs[-1]
+            found = next(search := designs(task, model, evidence, seed))
+            if isinstance(found, Design) and not found.is_compromise:
+                return model, found
+            searches.append((model, chain([found], search)))
     except DesignError as error:
-        refusals.append((None, error))
-    return designs[0] if designs else refusals[0]
+        if not searches:
+            return None, error
+    refusals = []
+    for model, search in searches:
+        if isinstance(outcome := next(filter(None, search)), Design):
+            return model, outcome
+        refusals.append((model, outcome))
+    return refusals[0]
 
 
-def design(task: TrackingTask, model: Model, evidence: Evidence, seed: int) -> Design:
-    """The first law that passes."""
-    errors, boldest, rows, rival = [], np.inf, evidence.rows, evidence.rival(task, model)
+def designs(
+    task: TrackingTask, model: Model, evidence: Evidence, seed: int
+) -> Iterator[Design | DesignError | None]:
+    """None before each law that would be a compromise; then the first that passes, or why none."""
+    errors, boldest, rows = [], np.inf, evidence.rows
+    try:
+        rival = evidence.checked_rival(task, model)
+    except DesignError as error:
+        yield error
+        return
     for tail in TAILS:
         covered = model.scaling.to_scaled(np.quantile(rows, [tail, 1 - tail], axis=0))
         try:
             problem = TrackingProblem(task, model, _region(task, model, covered), rows, rival)
-            for law in _laws(problem, seed):
+            for law in _laws(problem, seed, tail == TAILS[-1]):
                 boldest = min(boldest, law.move_weight if law.first.any() else np.inf)
+                if is_retreat := law.move_weight > boldest or tail > RARE:
+                    yield None
                 try:
                     passed = verify(problem, law)
                 except DesignError as error:
@@ -100,11 +114,11 @@ def design(task: TrackingTask, model: Model, evidence: Evidence, seed: int) -> D
                 reason = f"On the identified model{fit}, {passed.reason}"
                 facts = problem.margins(law), problem.stretch, problem.is_stable
                 is_untrained = not law.first.any() and model.identified.system.degree > 1
-                is_compromise = law.move_weight > boldest or tail > RARE or is_untrained
-                return Design(law, reason, passed.cost, *facts, is_compromise)
+                yield Design(law, reason, passed.cost, *facts, is_retreat or is_untrained)
+                return
         except DesignError as error:
             errors.append(error)
-    raise errors[0]
+    yield errors[0]
 
 
 def _region(task: TrackingTask, model: Model, covered: Array) -> Array:
@@ -122,7 +136,7 @@ def _region(task: TrackingTask, model: Model, covered: Array) -> Array:
     return region
 
 
-def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
+def _laws(problem: TrackingProblem, seed: int, is_last_resort: bool) -> Iterator[TrackingLaw]:
     """Candidates that keep the margins, the most desirable first, and at last a `DesignError`."""
     given, best, is_disputed = problem.task.move_weight, (0.0, 0.0), False
     wanted = MARGINS if given is None else LEAST_MARGINS
@@ -136,7 +150,7 @@ def _laws(problem: TrackingProblem, seed: int) -> Iterator[TrackingLaw]:
         is_free = given is None and weight < MOVE_WEIGHTS[-1]
         if is_free and not _is_promising(problem, scheduler.law):
             continue
-        for patience, law in _attempts(scheduler):
+        for patience, law in _attempts(scheduler, is_last_resort):
             problem.stretch, offered = patience * stretch, 0
             for each in _observed(problem, law):
                 best = max(best, found := problem.margins(each, wanted))
@@ -170,15 +184,21 @@ def _keeps(margins: tuple[float, float], wanted: tuple[float, float]) -> bool:
     return margins[0] >= wanted[0] and margins[1] >= wanted[1]
 
 
-def _attempts(scheduler: Scheduler) -> Iterator[tuple[int, TrackingLaw]]:
+def _attempts(scheduler: Scheduler, is_last_resort: bool) -> Iterator[tuple[int, TrackingLaw]]:
     """Laws, each with its patience. Under limits, a second training may do where one did not."""
-    problem, plain, trained = scheduler.problem, scheduler.law, scheduler.trained()
+    problem, plain = scheduler.problem, scheduler.law
     if not problem.task.limits:
-        yield from ((1, trained), (1, plain), (PATIENCE, trained))
+        yield from ((1, trained := scheduler.trained()), (1, plain), (PATIENCE, trained))
         return
-    # Where a limit sets the pace of every step, the governor does better on the linear law.
-    prefers_linear = _cost(problem, plain) < LINEAR_GAIN * _cost(problem, trained)
-    if prefers_linear:
+    # Where a limit sets the pace, the training's runs end long before a step does, and leave the
+    # law a slow tail. On a linear model it has nothing else to gain over the governor.
+    governed = _response(problem, plain)
+    if governed.is_on_its_way and problem.frame.system.is_linear and not is_last_resort:
+        yield from ((1, plain), (PATIENCE, plain))
+        return
+    trained = scheduler.trained()
+    costs = [each.runs.costs.sum() for each in (governed, _response(problem, trained))]
+    if prefers_linear := costs[0] < LINEAR_GAIN * costs[1]:
         yield from ((1, plain), (PATIENCE, plain))
     yield from ((1, trained), (PATIENCE, trained))
     yield 1, (trained := scheduler.trained())
@@ -187,8 +207,8 @@ def _attempts(scheduler: Scheduler) -> Iterator[tuple[int, TrackingLaw]]:
     yield PATIENCE, trained
 
 
-def _cost(problem: TrackingProblem, law: TrackingLaw) -> float:
-    return float(problem.response(_observed(problem, law)[0]).runs.costs.sum())
+def _response(problem: TrackingProblem, law: TrackingLaw) -> Response:
+    return problem.response(_observed(problem, law)[0])
 
 
 def _is_promising(problem: TrackingProblem, law: TrackingLaw) -> bool:
@@ -203,18 +223,19 @@ def _is_promising(problem: TrackingProblem, law: TrackingLaw) -> bool:
 
 def _observed(problem: TrackingProblem, law: TrackingLaw) -> list[TrackingLaw]:
     """The law with the observers that best trade the rejection of loads against noise."""
-    laws, trials = [], []
+    laws = []
     for drift in DRIFTS * problem.load.mean():
         wander = linear.wander(problem.frame, drift)
         spread = linear.steady_spread(problem.frame, problem.slopes[0], law.loads, wander)
         if spread is not None:
             laws.append(replace(law, wander=wander, spread=spread))
-            trials.append(problem.response(replace(laws[-1], horizon=0)))
     if not laws:
         raise DesignError(
             "unobservable",
             "On the identified model, the outputs cannot tell a load from the plant's own motion. "
             "Record with larger steps on each action, or add a sensor.",
         )
-    costs = [trial.runs.costs.sum() for trial in trials]
+    costs = in_halves(
+        lambda each: problem.response(replace(each, horizon=0)).runs.costs.sum(), laws
+    )
     return [laws[i] for i in np.argsort(costs) if not costs[i] > COSTLIEST * min(costs)]
