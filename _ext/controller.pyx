@@ -11,6 +11,7 @@ cnp.import_array()
 
 ctypedef double real
 
+include "rlspi/_ext/scalars.pxi"
 include "rlspi/_ext/sparse.pxi"
 include "rlspi/_ext/controller.pxi"
 

@@ -5,6 +5,7 @@ from rlspi._ext.poly cimport Polynomials
 
 ctypedef double real
 
+include "rlspi/_ext/scalars.pxi"
 include "rlspi/_ext/sparse.pxi"
 include "rlspi/_ext/lookahead.pxi"
 

@@ -11,6 +11,7 @@ import numpy as np
 
 ctypedef double real
 
+include "rlspi/_ext/scalars.pxi"
 include "rlspi/_ext/network.pxi"
 
 

@@ -25,7 +25,6 @@ from rlspi.task import Task
 _AGENTS: dict[str, type[Agent]] = {"RLSPI": RLSPI, "ClassicRLSPI": ClassicRLSPI}
 # In place of a form's name, this marks a function that the file does not hold.
 _FUNCTION = "function"
-_ROLES = "policy", "initial", "start", "learned", "acting", "standby", "revoked"
 
 
 def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
@@ -135,8 +134,6 @@ def _read_policies(
     """The task, the stored policies by their roles, and the roles of the functions."""
     task, policies, absent = Task(**header["task"]), {}, []
     for role, entry in header["policies"].items():
-        if role not in _ROLES:
-            raise KeyError(role)
         if entry["form"] == _FUNCTION and role in ("policy", "initial"):
             absent.append(role)
             continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
 def _panels(count: int) -> Any:
     pyplot = require("matplotlib.pyplot", "plot")
     return pyplot.subplots(1, count, figsize=(4.3 * count, 3.5), layout="constrained")
+
+
+def _as_text(names: Sequence[str]) -> list[str]:
+    """Matplotlib would read dollar signs as mathematics, and hide a label that starts with _."""
+    return [" " * name.startswith("_") + name.replace("$", r"\$") for name in names]
 
 
 def learning_curve(history: History, ax: Any = None) -> Any:
@@ -61,6 +67,8 @@ def _closed_loop(plant: Plant, policy: Policy, rng: np.random.Generator, steps: 
 def _policy_map(policy: Policy, ax: Any) -> None:
     """The first action over the first two states, with the others at the equilibrium."""
     low, high = policy.task.state_bounds
+    names = _as_text(policy.task.names)
+    action = names[len(low)]
     axes = [np.linspace(a, b, 81) for a, b in zip(low[:2], high[:2], strict=True)]
     grid = np.meshgrid(*axes)
     states = np.tile(policy.equilibrium[0], (grid[0].size, 1))
@@ -69,8 +77,8 @@ def _policy_map(policy: Policy, ax: Any) -> None:
     if len(grid) == 1:
         ax.plot(axes[0], actions)
     else:
-        ax.figure.colorbar(ax.contourf(*grid, actions, 20, cmap="RdBu_r"), label="u[0]")
-    ax.set(title="Policy", xlabel="x[0]", ylabel="u[0]" if len(grid) == 1 else "x[1]")
+        ax.figure.colorbar(ax.contourf(*grid, actions, 20, cmap="RdBu_r"), label=action)
+    ax.set(title="Policy", xlabel=names[0], ylabel=action if len(grid) == 1 else names[1])
 
 
 def learning_figure(history: History, policy: Policy, plant: Plant) -> Any:
@@ -85,7 +93,7 @@ def learning_figure(history: History, policy: Policy, plant: Plant) -> Any:
         shown = run[: int(1.3 * max(moving))]
         times = np.arange(len(shown)) * (task.dt or 1)
         for i, values in enumerate(shown.T):
-            label = f"x[{i}]" if number == 0 and i < 8 else None
+            label = _as_text(task.names)[i] if number == 0 and i < 8 else None
             loops.plot(times, values, color=f"C{i}", linewidth=1, label=label)
     loops.legend(loc="upper right")
     xlabel = "time" if task.dt else "step"

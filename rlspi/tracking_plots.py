@@ -24,7 +24,7 @@ def tuning_figure(policy: TrackingPolicy, model: Model, evidence: Evidence, sett
     p, m, k = task.n_outputs, task.n_actions, task.n_set_points
     problem = TrackingProblem(task, model, policy.law.region, evidence.rows)
     problem.stretch = settling
-    response, longest = problem.trial(policy.law), max(evidence.trials, key=len)
+    response, longest = problem.response(policy.law), max(evidence.trials, key=len)
     figure, axes = require("matplotlib.pyplot", "plot").subplots(
         *(p + m, 3),
         sharex="col",

@@ -4,6 +4,8 @@ import signal
 import pytest
 from hypothesis import settings
 
+pytest_plugins = "global_plants", "log_tools"
+
 os.environ["MPLBACKEND"] = "agg"
 # The tests run side by side, and on matrices too small for threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -6,7 +6,8 @@ from numpy.typing import ArrayLike
 from rlspi._ext.poly import Polynomials, RowFunction
 from rlspi._validation import Array
 
-class Law(RowFunction): ...
+class Law(RowFunction):
+    def __init__(self, states: int, low: ArrayLike, high: ArrayLike) -> None: ...
 
 class PolynomialKernel(Law):
     def __init__(
@@ -23,6 +24,7 @@ class PolynomialKernel(Law):
 
 class ScaledLaw(Law):
     work_size: int
+    def __init__(self, origin: Array, scale: Array, bounds: Any) -> None: ...
 
 class PythonLaw(Law):
     def __init__(

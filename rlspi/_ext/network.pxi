@@ -10,7 +10,7 @@ ctypedef struct Layers:
 
 
 cdef inline real squash(real value) noexcept nogil:
-    return value / (1 + (value if value > -value else -value))
+    return value / (1 + size_of(value))
 
 
 cdef inline void layer(
@@ -29,8 +29,7 @@ cdef inline void respond(const Layers *c, real *z, real *action, real *work) noe
     """From the state z, which is moved into the limits, in scaled units. `work` is two layers."""
     cdef int i
     for i in range(c.inputs):
-        z[i] = c.limits[i] if z[i] < c.limits[i] else z[i]
-        z[i] = c.limits[c.inputs + i] if z[i] > c.limits[c.inputs + i] else z[i]
+        z[i] = within(z[i], c.limits[i], c.limits[c.inputs + i])
     layer(c.first, z, c.inputs, work, c.units)
     for i in range(c.units):
         work[i] = squash(work[i])

@@ -20,5 +20,5 @@ class Rollout:
         floor: float = ...,
     ) -> None: ...
     def run(
-        self, law: Law, starts: Array, horizon: int, radius: float = 0
+        self, law: Law, starts: Array, horizon: int, radius: float = 0.0
     ) -> tuple[Array, Array, Indices, int]: ...

@@ -11,15 +11,6 @@ ctypedef struct Sparse:
     const real *weights
 
 
-cdef inline real within(real value, real low, real high) noexcept nogil:
-    value = low if value < low else value
-    return high if value > high else value
-
-
-cdef inline real size_of(real value) noexcept nogil:
-    return value if value > -value else -value
-
-
 cdef inline void evaluate(const Sparse *f, const real *z, real *out, real *table) noexcept nogil:
     cdef int i, r
     cdef real at, low, high, total

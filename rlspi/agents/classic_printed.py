@@ -13,7 +13,7 @@ import numpy as np
 
 from rlspi._ext.classic import ClassicLearner
 from rlspi._ext.poly import Polynomials
-from rlspi._ext.rls import Covariance, RankOne
+from rlspi._ext.rls import Covariance
 from rlspi._ext.sweep import Sweep
 from rlspi._points import spread
 from rlspi._validation import Array, check_finite
@@ -58,7 +58,7 @@ class Printed:
         n, centre, points = task.n_states, task.scaling.centre, np.array(settings["training_set"])
         phi, self._psi = (np.array(settings[name], np.intp) for name in ("q_basis", "policy_basis"))
         self._phi, self._degree = Polynomials.features(phi), int(phi.sum(1).max())
-        self._rls: RankOne = (
+        self._rls: Covariance | RLS = (
             Covariance(len(phi), settings["covariance"])
             if settings["method"] == "printed"
             else RLS(len(phi), settings["covariance"], settings["forgetting"])

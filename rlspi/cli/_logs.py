@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 
@@ -16,6 +18,18 @@ def log_parser(commands: Any, name: str, about: str, details: str) -> Any:
     )
     parser.add_argument("logs", nargs="+", metavar="LOG", help="each file is a separate trial")
     return parser
+
+
+def check_targets(args: argparse.Namespace) -> None:
+    """Fail before a run, not after it, and never write over a log."""
+    logs = [Path(os.path.expanduser(log)) for log in args.logs]
+    for option in ("save",) if getattr(args, "no_plot", False) else ("save", "plot"):
+        if given := getattr(args, option, None):
+            target = Path(given)
+            if target.is_dir() or not target.parent.is_dir():
+                raise ValueError(f"--{option} needs a file in a folder that exists, got {given}")
+            if target.exists() and any(map(target.samefile, logs)):
+                raise ValueError(f"--{option} {given} would overwrite a log")
 
 
 @contextmanager

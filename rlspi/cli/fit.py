@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlspi import RLSPI, Task
 from rlspi._validation import Array
-from rlspi.cli._logs import log_parser, printing_omissions
+from rlspi.cli._logs import check_targets, log_parser, printing_omissions
 
 ABOUT = "Learn a controller from recordings, print the verdict and write a checkpoint."
 DETAILS = """\
@@ -119,11 +117,7 @@ def _check_options(args: argparse.Namespace, n: int, m: int) -> None:
             )
         if values is not None and name.endswith("weights") and min(values) < 0:
             raise ValueError(f"{option} must not be negative, got {_show(values)}")
-    target = Path(args.save)
-    if target.is_dir() or not target.parent.is_dir():
-        raise ValueError(f"--save must name a file in a folder that exists, got {args.save}")
-    if target.exists() and any(target.samefile(os.path.expanduser(log)) for log in args.logs):
-        raise ValueError(f"--save {args.save} would overwrite a log")
+    check_targets(args)
 
 
 def _box(args: argparse.Namespace, seen: Array | None, labels: list[str]) -> Array:

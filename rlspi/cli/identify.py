@@ -7,7 +7,7 @@ from typing import Any
 
 from rlspi._validation import Array, as_positive
 from rlspi.cli import _figure
-from rlspi.cli._logs import log_parser, printing_omissions
+from rlspi.cli._logs import check_targets, log_parser, printing_omissions
 from rlspi.model.identification import identify_signals, read_signals
 
 ABOUT = "Identify a model from recordings, print its equations and plot a free run."
@@ -39,6 +39,7 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read_logs(args: argparse.Namespace) -> tuple[dict[str, list[Array]], float | None, list[str]]:
+    check_targets(args)
     dt = None if args.dt is None else as_positive(args.dt, "--dt")
     columns = args.outputs, args.actions, args.disturbances
     with printing_omissions():

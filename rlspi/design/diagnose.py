@@ -134,6 +134,23 @@ def _offset_spread(problem: Regulation, closed: Array) -> Array:
     return np.sqrt(mean_square)
 
 
+def _contradiction(problem: Regulation, offset: Array, worst: int) -> DesignError:
+    """A curved model may miss any one point by as much as it misses the samples."""
+    task, p, centre, model = problem.task, problem.p, problem.centre, problem.model
+    error = model.validation.error if model.validation else np.sqrt(model.system.noise)
+    is_plain = model.system.is_linear or (np.abs(problem.drift[:p]) > SURE * error).any()
+    source = "The data" if is_plain else "The identified model, which may be too rough there,"
+    return DesignError(
+        "equilibrium",
+        f"{source} contradicts the equilibrium: x = {show(centre[:p])} does not stay put under "
+        f"u = {show(centre[p:])}, and {task.describe(worst)} would settle "
+        f"{offset[worst] * task.scaling.half_width[worst]:.3g} from it. Correct it, or give "
+        "equilibrium=(x_eq, None) to have the steady input found."
+        + " If it is right, narrow the bounds, or gather more data near it."
+        * (not is_plain),
+    )
+
+
 def check_declared(problem: Regulation) -> None:
     """Refuse a declared equilibrium that the data contradicts, or that the reward does."""
     task, p, centre, unit = problem.task, problem.p, problem.centre, problem.task.scaling.half_width
@@ -150,14 +167,7 @@ def check_declared(problem: Regulation) -> None:
             )
             doubt = doubt + np.abs(_offsets(problem, closed, np.eye(p, problem.n))).T @ misfit
         if (excess := np.abs(offset) - TOLERANCE - SURE * doubt).max() > 0:
-            i = int(excess.argmax())
-            raise DesignError(
-                "equilibrium",
-                f"The data contradicts the equilibrium: x = {show(centre[:p])} does not stay put "
-                f"under u = {show(centre[p:])}, and {task.describe(i)} would settle "
-                f"{offset[i] * unit[i]:.3g} from it. Correct it, or give equilibrium=(x_eq, None) "
-                "to have the steady input found.",
-            )
+            raise _contradiction(problem, offset, int(excess.argmax()))
     hessian = convex(problem.hessian, LEAST_CURVATURE * problem.typical)
     step = newton_step(
         hessian, problem.unbalanced, problem.jacobian, 0 * problem.drift, task.discount

@@ -19,7 +19,7 @@ def write(law: NetworkLaw | LookaheadLaw, task: Task, real: Real) -> Body:
         name: sparse_fields(value) if isinstance(value, Polynomials) else value
         for name, value in law.tables().items()
     }
-    definitions = [f"typedef {real.name} real;\n", *map(translate, sources)]
+    definitions = [f"typedef {real.name} real;\n", *map(translate, ["scalars", *sources])]
     definitions.append(
         f"static const {struct} law = {initialiser(fields, 'law', real, definitions)};"
     )

@@ -85,6 +85,7 @@ def source(policy: TrackingPolicy, name: str, real: Real) -> str:
 {NO_FAST_MATH}{real.requirement}
 typedef {real.name} real;
 
+{translate("scalars")}
 {translate("sparse")}
 {translate("controller")}
 {constants}

@@ -1,6 +1,6 @@
 """Exact and convergent approximate policy iteration for finite MDPs.
 
-The approximate method is from T. J. Perkins and D. Precup, "A Convergent ControlLaw of Approximate
+The approximate method is from T. J. Perkins and D. Precup, "A Convergent Form of Approximate
 Policy Iteration" (2002). Equations, figures and assumptions are cited by their numbers there.
 """
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hanging import hanging_pendulum, swing
 from problems import Problem
 from random_plants import smooth_problem
 
@@ -135,19 +136,6 @@ def test_a_regulator_replaces_a_worse_initial_policy_but_not_a_better_one(seed):
     replaced = fitted(task, log, initial_policy=worse)
     assert replaced.verdict.passed
     assert problem.score(replaced.policy) < problem.score(worse)
-
-
-def hanging_pendulum(angle, speed, u):
-    speed = speed + 0.05 * (3 * u - 10 * np.sin(angle) - 0.5 * speed)
-    return angle + 0.05 * speed, speed
-
-
-def swing(torques, stop=np.inf):
-    path = [(0.0, 0.0)]
-    for torque in torques[:, 0]:
-        angle, speed = hanging_pendulum(*path[-1], torque)
-        path.append((angle, speed) if abs(angle) < stop else (np.sign(angle) * stop, 0.0))
-    return np.array(path)
 
 
 @pytest.mark.parametrize("seed", range(3))

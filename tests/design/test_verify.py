@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.optimize
 from flaws import FLAWS, PLANTS, trial
+from hanging import hanging_pendulum, swing
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Problem
-from test_safety import hanging_pendulum, swing
 
 import rlspi
 from rlspi import RLSPI, LearningError, Plant, Task

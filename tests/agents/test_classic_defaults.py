@@ -18,7 +18,7 @@ from rlspi import ClassicRLSPI, DivergenceError, Plant, Task
 from rlspi.agents.classic_earnings import FAILED, Earnings
 from rlspi.agents.classic_values import Regression
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 SPRING, GAIN = rlspi.plants.mass_spring(), [[0.3, 0.3]]
 LINE = Task((-1, 1), (-2, 2))
 

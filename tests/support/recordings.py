@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-LOGS = Path(os.environ.get("RLSPI_LOGS", Path(__file__).parents[2] / "shared" / "logs"))
+LOGS = Path(os.environ.get("RLSPI_LOGS", Path(__file__).parents[3] / "shared" / "logs"))
 # The least free-run fit that each should get, in %.
 REAL = {
     "hair_dryer.dat": 85.4,

@@ -52,3 +52,13 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["paper"]) == 1
     assert 'pip install ".[plot]"' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "option"), [("tune", "--save"), ("tune", "--plot"), ("identify", "--plot")]
+)
+def test_no_command_writes_over_a_log(in_tmp, capsys, command, option):
+    (in_tmp / "log.csv").write_text(text := "y,u\n1,2\n3,4\n")
+    assert main([command, "log.csv", "--outputs", "y", "--actions", "u", option, "log.csv"]) == 1
+    assert "would overwrite a log" in capsys.readouterr().err
+    assert (in_tmp / "log.csv").read_text() == text

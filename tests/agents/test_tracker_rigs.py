@@ -1,5 +1,6 @@
 """What real rigs bring: a cold start, slow motion, a limit that sets the pace, exact readings."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from scipy.signal import cont2discrete, lfilter
@@ -50,6 +51,7 @@ def test_a_motor_accelerates_along_its_current_limit(seed):
     speed, current = follow(tracker.policy, motor(), 90, 1100).T
     assert current.max() < 204
     assert speed[760:] == pytest.approx(90, abs=1)  # the limit allows it in 680 steps
+    plt.close(tracker.plot())
 
 
 def test_exact_readings_do_not_bring_states_that_hardly_show():

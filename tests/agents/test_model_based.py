@@ -2,18 +2,18 @@
 
 import functools
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from problems import LARGE, PROBLEMS, Problem
 from random_plants import linear_plant, smooth_problem
+from recordings import LOGS
 
 import rlspi
 from rlspi import RLSPI, LearningError, Plant, Task
 
-LOG = Path(__file__).parents[2] / "shared" / "logs" / "pendulum_50hz.csv"
+LOG = LOGS / "pendulum_50hz.csv"
 
 
 @functools.cache
@@ -207,6 +207,12 @@ def test_a_real_recording_gives_a_near_optimal_policy():
     assert problem.score(agent.policy) < 1.05 * 29.3016
     with pytest.raises(LearningError, match="steady input"):
         RLSPI(Task(problem.state_bounds, problem.action_bounds, ([0, 0], None))).fit(*rows)
+
+
+def test_a_rough_model_does_not_blame_a_true_equilibrium_on_the_data():
+    plant = smooth_problem(1018).plant()
+    with pytest.raises(LearningError, match=r"model, which may be too rough.*If it is right"):
+        RLSPI(plant.task, 0).learn(plant, 250)
 
 
 def test_a_policy_that_loses_a_few_starts_does_not_pass():

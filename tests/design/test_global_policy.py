@@ -1,47 +1,17 @@
-"""Global policies: swing-up, goals and survival, real episodes, refusals and export."""
+"""Global policies: swing-up, goals and survival, real episodes and refusals."""
 
-import ctypes
 import pickle
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from global_plants import at_angle, learned, pendulum, run, swing, upright
 from global_tasks import cart_pole
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import rlspi
-from rlspi._monomials import graded
-from rlspi.design.manifold import Manifold
 from rlspi.design.reaching import Reaching
 from rlspi.model.terms import Terms, monomials
-from rlspi.policy.laws import LookaheadLaw
-
-
-def swing(x, u):
-    angle = np.arctan2(x[..., 1], x[..., 0])
-    speed = np.clip(x[..., 2] + 0.05 * (15 * x[..., 1] + 3 * u[..., 0]), -8, 8)
-    angle = angle + 0.05 * speed
-    return np.stack([np.cos(angle), np.sin(angle), speed], -1)
-
-
-def upright(x, u):
-    return -(np.arctan2(x[..., 1], x[..., 0]) ** 2 + 0.1 * x[..., 2] ** 2 + 0.001 * u[..., 0] ** 2)
-
-
-def at_angle(angle, speed):
-    return np.stack([np.cos(angle), np.sin(angle), speed + 0 * angle], -1)
-
-
-def pendulum(discount=0.99, reward=upright):
-    """Its torque is too weak to lift it without swinging."""
-    task = rlspi.Task(([-1, -1, -8], [1, 1, 8]), ([-2], [2]), discount=discount)
-    return rlspi.Plant(
-        task, swing, reward, lambda rng: at_angle(rng.uniform(-np.pi, np.pi), rng.uniform(-1, 1))
-    )
 
 
 def valley(reset, motor=0.02):
@@ -62,35 +32,6 @@ def linear(a, b, reward, discount=0.95, terminal=None):
     n = len(a)
     task = rlspi.Task(([-1] * n, [1] * n), ([-1], [1]), discount=discount)
     return rlspi.Plant(task, lambda x, u: np.dot(a, x) + np.dot(b, u[0]), reward, None, terminal)
-
-
-def learned(plant, steps=1000, **options):
-    agent = rlspi.RLSPI(plant.task, rng=0, improve_every=None, **options)
-    agent.learn(plant, steps, improve=False)
-    agent.improve()
-    return agent
-
-
-def run(plant, policy, x, steps):
-    """The discounted return, the last state, and whether the episode ended."""
-    total = 0.0
-    for k in range(steps):
-        u = policy(x)
-        total, x = total + plant.task.discount**k * plant.reward(x, u), plant.step(x, u)
-        if plant.terminal is not None and plant.terminal(x):
-            return total, x, True
-    return total, x, False
-
-
-@pytest.fixture(scope="module")
-def swinger():
-    return learned(pendulum(), 2000)
-
-
-@pytest.fixture(scope="module")
-def states():
-    rng = np.random.default_rng(1)
-    return at_angle(rng.uniform(-np.pi, np.pi, 500), rng.uniform(-7, 7, 500))
 
 
 def test_swings_up_from_every_angle(swinger):
@@ -347,6 +288,18 @@ def test_a_law_that_fails_on_the_model_keeps_off_a_guarded_plant(options):
     assert np.abs(actions).max() <= 1.6
 
 
+def test_an_agent_saved_while_a_challenger_acts_resumes_with_it(tmp_path):
+    plant = pendulum()
+    agent = rlspi.RLSPI(plant.task, 0)
+    agent.learn(plant, 1000, improve=False)
+    assert "challenger" in agent.to_state()[2]
+    agent.save(tmp_path / "agent")
+    agents = agent, rlspi.load(tmp_path / "agent")
+    for each in agents:
+        each.learn(plant, 200, improve=False)
+    assert (agents[0].history.rewards == agents[1].history.rewards).all()
+
+
 def test_no_challenger_acts_outside_the_safe_bounds():
     agent = scheduled(pendulum(), 250, safe_bounds=([-2, -2, -7.5], [2, 2, 7.5]))
     assert agent.act(at_angle(0.1, 0)) < -0.4
@@ -425,117 +378,3 @@ def test_saves_pickles_and_resumes(swinger, states, tmp_path):
     for agent in agents:
         agent.learn(pendulum(), 100)
     assert np.array_equal(agents[0].policy(states), agents[1].policy(states))
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"hold": np.array(10**9)},
-        {"hold": np.array([1, 2])},
-        {"discount": np.array(np.nan)},
-        {"exits": np.zeros((2, 3))},
-        {"limits": np.zeros((2, 4))},
-        {"root_weights": np.zeros((1, 3))},
-        {"exponents": np.eye(3, dtype=np.intp)},
-    ],
-)
-def test_a_damaged_look_ahead_law_is_refused(change):
-    policy = two_actions(np.ones(2))
-    with pytest.raises(ValueError, match=r"shape|range|order|finite|exponents"):
-        replace(policy.law, **change).check(policy.task)
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"first": np.zeros((5, 4))},
-        {"first": np.array(1.0)},
-        {"second": np.zeros((24, 24))},
-        {"last": np.full((1, 25), np.nan)},
-        {"limits": np.zeros((2, 3))},
-        {"origin": np.zeros(3)},
-    ],
-)
-def test_a_damaged_network_is_refused(swinger, change):
-    with pytest.raises(ValueError, match=r"shape|order|finite"):
-        replace(swinger.policy.law, **change).check(swinger.task)
-
-
-def compiled(policy, folder, dtype):
-    if (compiler := shutil.which("cc")) is None:
-        pytest.skip("no C compiler")
-    _, source = policy.to_c(folder, dtype=dtype)
-    flags = ["-std=c99", "-Wall", "-Wextra", "-Wdouble-promotion", "-Werror", "-pedantic"]
-    subprocess.run(
-        [compiler, *flags, "-shared", "-fPIC", source, "-o", folder / "c.so"], check=True
-    )
-    function, kind = ctypes.CDLL(str(folder / "c.so")).ctl_act, getattr(ctypes, f"c_{dtype}")
-
-    def act(x):
-        u = (kind * policy.task.n_actions)()
-        assert function((kind * len(x))(*x), u) == 0
-        return list(u)
-
-    return lambda rows: np.array([act(x) for x in rows])
-
-
-def test_c_gives_the_same_actions(swinger, states, tmp_path):
-    rows = np.vstack([states, 3 * states])
-    act = compiled(swinger.policy, tmp_path, "double")
-    assert act(rows) == pytest.approx(swinger.policy(rows), abs=1e-9)
-
-
-def test_c_in_single_precision_does_as_well(swinger, tmp_path):
-    act, starts = compiled(swinger.policy, tmp_path, "float"), at_angle(np.linspace(-3, 3, 30), 0)
-    theirs, ours = (run(pendulum(), each, starts, 200)[0].mean() for each in (act, swinger.policy))
-    assert theirs == pytest.approx(ours, rel=0.02)
-
-
-def two_actions(target):
-    """x' = x + u, with the cost |u|^2 and V = |x - target|^2 to first order in V / 1e4."""
-    task = rlspi.Task(([-1, -1], [1, 1]), ([-1, -1], [1, 1]), discount=0.5)
-    root = 100 * np.array([[0, *(-2 * target), 1, 0, 1]]) / 2e4 + [100, 0, 0, 0, 0, 0]
-    form = LookaheadLaw(
-        *(np.zeros(4), np.ones(4), np.zeros(4)),
-        np.array([[0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 2, 0], [0, 0, 0, 2]]),
-        np.array([[1.0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 1]]),
-        *(np.array([[-9.0, -9, -1, -1], [9, 9, 1, 1]]), np.zeros((2, 2))),
-        *(graded(2, range(3)), root, np.array(-1e4), np.array(0.5), np.array(1)),
-    )
-    form.check(task)
-    return rlspi.Policy(task, form)
-
-
-@settings(max_examples=50, derandomize=True, deadline=None)
-@given(st.lists(st.floats(-3, 3), min_size=4, max_size=4))
-def test_the_greedy_action_minimises_a_quadratic_q(numbers):
-    x, target = np.reshape(numbers, (2, 2))
-    policy, best = two_actions(target), np.clip((target - x) / 3, -1, 1)
-    assert policy(x) == pytest.approx(best, abs=5e-3)
-    assert policy(np.tile(x, (33, 1))) == pytest.approx(np.tile(best, (33, 1)), abs=5e-3)
-
-
-def test_c_handles_two_actions(tmp_path):
-    policy, rows = two_actions(np.array([1, -2])), np.random.default_rng(0).normal(0, 2, (99, 2))
-    assert compiled(policy, tmp_path, "double")(rows) == pytest.approx(policy(rows), abs=1e-6)
-
-
-def test_a_version_1_policy_exports(request, tmp_path):
-    policy = rlspi.load(request.config.rootpath / "tests" / "data" / "greedy_v1.rlspi")
-    rows = np.random.default_rng(0).normal(0, 1, (99, 2))
-    assert compiled(policy, tmp_path, "double")(rows) == pytest.approx(policy(rows), abs=1e-9)
-    (folder := tmp_path / "single").mkdir()
-    assert np.median(np.abs(compiled(policy, folder, "float")(rows) - policy(rows))) < 1e-3
-
-
-def test_a_blurred_tie_counts_only_if_the_sensors_noise_explains_the_blur(states):
-    blurred = states + np.random.default_rng(0).normal(0, 0.03, states.shape)
-    assert Manifold(blurred, noise=0.04).free.tolist() == [False, False, True]
-    assert Manifold(blurred, noise=0.02).free.all()
-
-
-def test_dependent_monomials_are_dropped(states):
-    # On a cylinder, the polynomials of degree d span (d + 1)^2 dimensions.
-    manifold = Manifold(np.c_[states, states[:, 0] - states[:, 1]])
-    assert len(manifold.monomials(6)) == 49
-    assert manifold.free.tolist() == [False, False, True, False]

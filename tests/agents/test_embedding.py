@@ -21,7 +21,7 @@ from problems import Problem
 
 import rlspi
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SPRING, PENDULUM = rlspi.plants.mass_spring(), rlspi.plants.upright_pendulum()
 GAIN = np.array([[0.3, 0.3]])
 STATES = np.random.default_rng(0).uniform(-0.2, 0.2, (40, 2))
