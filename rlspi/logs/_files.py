@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import csv
 import gzip
 import io
 import os
+import re
+import subprocess
+import sys
 import zlib
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +20,21 @@ import numpy as np
 
 from rlspi._extras import require
 from rlspi.logs._cells import pd
+from rlspi.logs._dialect import MAX_COLUMNS
 from rlspi.logs._text import Text
+
+# Excel's own limit.
+SHEET_ROWS = 2**20
+# A program that prints the real matrices of a MATLAB file. The slashes keep their names from being
+# taken for arguments.
+READ_MAT = """
+import sys
+sys.path[:] = sys.argv[2:]
+import numpy, scipy.io
+saved = scipy.io.loadmat(sys.argv[1], appendmat=False).items()
+real = [(k, a) for k, a in saved if type(a) is numpy.ndarray and a.dtype.kind in "biuf"]
+numpy.savez(sys.stdout.buffer, **{f"{k}/": a for k, a in real if a.ndim == 2})
+"""
 
 
 def open_log(source: Any, encoding: str | None) -> Any:
@@ -29,14 +48,10 @@ def open_log(source: Any, encoding: str | None) -> Any:
         require("pyarrow", "formats")
         return _load(pd.read_parquet, path)
     if suffix == ".mat":
-        from scipy.io import loadmat
-
-        return _variables(_load(partial(loadmat, appendmat=False), path))
+        return _variables(_load(_matrices, path))
     if suffix == ".xlsx":
         require("openpyxl", "formats")
-        # As text, a sheet may have a title and units, as any other log may.
-        sheet = _load(partial(pd.read_excel, header=None, na_filter=False), path)
-        cells = sheet.to_csv(header=False, index=False)
+        cells = _load(_sheet, path)
         return Text(lambda: io.StringIO(cells, newline=None))
     opener: Any = gzip.open if suffix == ".gz" else open
     try:
@@ -59,13 +74,43 @@ def _load(read: Callable[[str], Any], path: Path) -> Any:
         raise ValueError(f"it cannot be read as a {path.suffix} file: {error}") from None
 
 
+def _sheet(path: str) -> str:
+    """The first sheet as text, since it may have a title and units, as any other log may."""
+    openpyxl = require("openpyxl", "formats")
+    with open(path, "rb") as file:
+        sheet = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[0]
+        sheet.reset_dimensions()  # one far cell would pad every row
+        rows: list[Any] = []
+        for row in islice(sheet.iter_rows(values_only=True), SHEET_ROWS + 1):
+            if any(cell is not None for cell in row[MAX_COLUMNS:]) or len(rows) == SHEET_ROWS:
+                raise ValueError(
+                    f"row {len(rows) + 1:,} passes the limit of {MAX_COLUMNS:,} columns and "
+                    f"{SHEET_ROWS:,} rows"
+                )
+            used = [i for i, cell in enumerate(row[:MAX_COLUMNS], 1) if cell is not None]
+            rows.append(row[: max(used, default=0)])
+    while rows and not rows[-1]:
+        rows.pop()
+    # A formula's error is a missing value.
+    text, width = io.StringIO(), max(map(len, rows), default=0)
+    csv.writer(text).writerows([*row, *[None] * (width - len(row))] if row else () for row in rows)
+    return re.sub("|".join(map(re.escape, openpyxl.cell.cell.ERROR_CODES)), "", text.getvalue())
+
+
+def _matrices(path: str) -> dict[str, Any]:
+    """A damaged file can crash SciPy's reader, so that runs in a process of its own."""
+    command = [sys.executable, "-c", READ_MAT, path, *sys.path]
+    done = subprocess.run(command, capture_output=True, check=False)
+    if done.returncode:
+        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ValueError(last_words or "it is damaged")
+    with np.load(io.BytesIO(done.stdout)) as saved:
+        return {name[:-1]: array for name, array in saved.items()}
+
+
 def _variables(saved: dict[str, Any]) -> Any:
     """MATLAB's longest real vectors and matrices as columns, with time along the longer side."""
-    arrays = {
-        name: value if value.shape[0] >= value.shape[1] else value.T
-        for name, value in saved.items()
-        if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind in "biuf"
-    }
+    arrays = {name: a if a.shape[0] >= a.shape[1] else a.T for name, a in saved.items()}
     if not arrays:
         raise ValueError("it holds no real vector or matrix. Save a struct with save -struct")
     rows = max(map(len, arrays.values()))

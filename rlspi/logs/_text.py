@@ -14,7 +14,7 @@ from rlspi.logs import _cells
 from rlspi.logs._cells import pd
 from rlspi.logs._dialect import Dialect, sniff, split
 
-# The table has to start within this many lines and characters.
+# The table has to start within this many lines and characters, and no line may be longer.
 HEAD_LINES = 500
 HEAD_SIZE = 2**18
 # Stands in every cell of a line that repeats one from above the table.
@@ -111,7 +111,10 @@ class _Body(io.TextIOBase):
         self._above, self.cut = "", False
 
     def read(self, size: int | None = -1, /) -> str:
-        text = _checked(self._file.read(-1 if size is None else size) + self._file.readline())
+        text, rest = self._file.read(-1 if size is None else size), self._file.readline(HEAD_SIZE)
+        if len(rest) == HEAD_SIZE:
+            raise ValueError(f"a line passes the limit of {HEAD_SIZE:,} characters")
+        text = _checked(text + rest)
         if any(line in text for line in self._heading):
             text = "".join(self._mark if s in self._heading else s for s in io.StringIO(text))
         whole, end, unended = text.rpartition("\n")

@@ -7,31 +7,22 @@ feedback. An error e costs `limit^2 log(1 + e^2 / limit^2)`, with the outlier li
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from math import log
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rlspi import _monomials
-from rlspi._ext.doubling import radius
 from rlspi._ext.gram import extent, products
-from rlspi._ext.stepwise import select
 from rlspi._threads import both
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model.regression import (
-    PRECISION,
-    Moments,
-    choose_terms,
     even_draws,
-    penalties,
-    row_terms,
 )
 from rlspi.model.robust import LEAST_FREE_OUTLIER, noise, outlier_limit, variance
 from rlspi.model.subspace import HIDDEN_SIZE
 from rlspi.model.system import START_UP, System, mean_slopes
-from rlspi.model.terms import Terms, monomials
 
 ITERATIONS = 30
 # The search ends when this many iterations have lowered the deviance by less than this.
@@ -42,24 +33,14 @@ DAMPING, LEAST_DAMPING, MOST_DAMPING, EASE, STIFFEN = 1e-5, 1e-9, 1e2, 0.1, 20
 PRODUCTS, READINGS_PER_WEIGHT = 5e8, 12
 # A Jacobian with this many entries repays a second thread.
 SHARED_ENTRIES = 150_000
-# New terms are chosen from about this many weights, and up to this many at a time.
-CANDIDATE_WEIGHTS, MOST_NEW = 160, 24
 # However errors persist, this share of the readings counts as independent.
 LEAST_INDEPENDENT = 0.15
-# A round adds one term at most for this many independent readings.
-READINGS_PER_TERM = 50
-# This many more are suggested by a regression for each output.
-MOST_SUSPECTS = 4
-# A monomial of several variables ranks as one of this much higher degree for each further one.
-MIXED = 0.7
 # The box of the hidden states is wider than they went by this share, as they move while refining.
 HIDDEN_MARGIN = 0.1
 # A member of the ensemble may add this many times the loss that the normal equations expect of it.
 UNEXPECTED = 2.0
 # The mean slopes of the curved terms are taken over about this many rows.
 SLOPE_ROWS = 256
-# A new lag starts this many times as fast as the slowest mode, and closes at most this much a step.
-LAG_SPEED, FASTEST_LAG = 3.0, 0.5
 # The ensemble resamples about this many pieces of the data, each of at least this many rows.
 PIECES, LEAST_PIECE = 40, 32
 
@@ -225,7 +206,7 @@ class Estimate:
         return Estimate(system, self.readings, self.free if free is None else free, self.weighing)
 
 
-class _Linearised:
+class Linearised:
     """The normal equations in the free weights, whose last row and column are the errors'.
 
     With many weights, the correlations between them come from a share of the steps, unless each row
@@ -281,7 +262,7 @@ def refine(estimate: Estimate) -> Estimate:
     best = estimate = estimate.reweighed()
     damping, stale = DAMPING, 0
     for _ in range(ITERATIONS):
-        if stale == PATIENCE or not (linear := _Linearised(estimate)).is_finite:
+        if stale == PATIENCE or not (linear := Linearised(estimate)).is_finite:
             break
         pull = linear.sums[-1, :-1]
         while not (tried := linear.moved(linear.solve(damping, pull))).loss < estimate.loss:
@@ -291,67 +272,6 @@ def refine(estimate: Estimate) -> Estimate:
         stale = 0 if estimate.deviance < best.deviance - TOLERANCE else stale + 1
         best = min(best, estimate, key=lambda each: each.deviance)
     return best
-
-
-@lru_cache(maxsize=32)
-def _simplest(variables: int, top_degree: int, count: int) -> Terms:
-    degree = 2
-    while degree < top_degree and _monomials.count(variables, range(degree + 1)) < 2 * count:
-        degree += 1
-    exponents = _monomials.graded(variables, range(2, max(degree, min(3, top_degree)) + 1))
-    rank = exponents.sum(1) + MIXED * (exponents > 0).sum(1)
-    return Terms(exponents[np.argsort(rank, kind="stable")[:count]])
-
-
-def _suspects(estimate: Estimate, top_degree: int) -> Terms:
-    """The monomials that tell most of the next error's change: a cheap look at many of them."""
-    rows, errors = estimate.readings.rows, estimate.errors * estimate.used
-    points = np.hstack([estimate.states[rows - 1], estimate.readings.inputs[rows - 1]])
-    points, weights = points.clip(*estimate.system.reach), estimate.weighing.weights[rows].min(1)
-    terms = row_terms(points, top_degree, None)
-    changes = np.hstack([errors[rows], errors[rows] - errors[rows - 1]])
-    return choose_terms(Moments.of(terms, points, changes, weights), 1, most=MOST_SUSPECTS).terms
-
-
-def add_terms(estimate: Estimate, top_degree: int, hints: Terms) -> Estimate | None:
-    """With the curved terms that would pay, at weight 0; None if there are none.
-
-    `hints` are further candidates, in the outputs and the inputs.
-    """
-    old, (n, p) = estimate.system, estimate.system.gain.shape
-    size, same = old.terms.variables, np.arange(old.terms.variables)
-    terms, (place, *_) = Terms.union(
-        size,
-        (old.terms, same),
-        (_simplest(size, top_degree, CANDIDATE_WEIGHTS // n), same),
-        (_suspects(estimate, top_degree), same),
-        (hints, np.r_[:p, n:size]),
-    )
-    weights, fitted = np.zeros((n, len(terms))), np.zeros((n, len(terms) + p), bool)
-    weights[:, place], fitted[:, np.r_[place, -p:0]] = old.weights, estimate.free
-    free = fitted | (np.arange(len(terms) + p) < len(terms))
-    linear = _Linearised(estimate.changed(replace(old, terms=terms, weights=weights), free))
-    if not linear.is_finite:
-        return None
-    order = np.argsort(~fitted[free], kind="stable")
-    rows, columns = (index[order] for index in np.nonzero(free))
-    complexity = np.append(terms.complexity, np.ones(p, np.intp))[columns]
-    gram = linear.sums[order[:, None], order] + np.diag(LEAST_DAMPING * linear.diagonal[order])
-    forced, square = int(fitted.sum()), linear.sums[-1, -1]
-    readings = estimate.independent_readings
-    most = int(np.clip(readings / READINGS_PER_TERM, 1, MOST_NEW))
-    chosen = select(
-        *(gram, linear.sums[-1, order], square, complexity),
-        *(penalties(complexity, readings), forced),
-        *(min(len(order), forced + most), PRECISION * square),
-    )[0]
-    if (chosen < forced).all():
-        return None
-    fitted[rows[chosen], columns[chosen]] = True
-    kept = np.asarray(fitted.any(0))
-    kept[: 1 + size] = kept[-p:] = True
-    system = replace(old, terms=terms.subset(kept[:-p]), weights=weights[:, kept[:-p]])
-    return estimate.changed(system, fitted[:, kept])
 
 
 def whitened(linear: Estimate) -> Estimate:
@@ -374,37 +294,6 @@ def whitened(linear: Estimate) -> Estimate:
     return Estimate(system, linear.readings, linear.free, weighing).reweighed()
 
 
-def without_corrections(estimate: Estimate) -> Estimate:
-    """With K = 0 for good, so that it is the free run that is fitted."""
-    system, free = estimate.system, estimate.free.copy()
-    free[:, -system.outputs :] = False
-    return estimate.changed(replace(system, gain=0 * system.gain), free).reweighed()
-
-
-def with_lag(linear: Estimate) -> Estimate:
-    """The linear model of a free run, with a new hidden state: a lag on its strongest input.
-
-    Hidden states that were fitted one step ahead mostly describe the noise, and are a poor start.
-    """
-    old, (n, p) = linear.system, linear.system.gain.shape
-    b = old.weights[:, 1 + n :]
-    way, rate = np.linalg.svd(b)[2][0], min(LAG_SPEED * (1 - radius(old.a)), FASTEST_LAG)
-    own = np.c_[old.weights[:, : 1 + n], b @ way, b - np.outer(b @ way, way)]
-    weights = np.vstack([own, np.r_[np.zeros(1 + n), -rate, rate * way]])
-    reach = np.insert(old.reach, n, [-1, 1], 1)
-    terms, gain = monomials(reach.shape[1], 1), np.zeros((n + 1, p))
-    system = System(terms, weights, gain, old.delays, reach, 0 * weights[:, 1:], old.noise)
-    free = np.c_[np.ones(weights.shape, bool), np.zeros(gain.shape, bool)]
-    return Estimate(system, linear.readings, free).reweighed()
-
-
-def with_corrections(estimate: Estimate) -> Estimate:
-    """With the best K for this W."""
-    system, free = estimate.system, np.zeros(estimate.free.shape, bool)
-    free[:, -system.outputs :] = True
-    return refine(estimate.changed(system, free))
-
-
 def resampled(estimate: Estimate, pairs: int, size: float) -> Array:
     """Other values of W, in opposite pairs, at `size` standard errors.
 
@@ -413,7 +302,7 @@ def resampled(estimate: Estimate, pairs: int, size: float) -> Array:
     """
     data = estimate.readings.data
     pieces = np.cumsum(data.positions % max(LEAST_PIECE, len(data) // PIECES) == 0) - 1
-    linear, count = _Linearised(estimate, pieces), pieces[estimate.readings.rows[-1]] + 1
+    linear, count = Linearised(estimate, pieces), pieces[estimate.readings.rows[-1]] + 1
     pulls = size * even_draws(np.random.default_rng(0), pairs, count) @ linear.pulls[:count, :-1]
     members = []
     for pull in (*pulls, *-pulls):

@@ -24,17 +24,15 @@ from rlspi._ext.gram import extent
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model import extended, subspace
+from rlspi.model.free_run import best_free_run, runs_soundly, with_corrections
+from rlspi.model.growth import add_terms
 from rlspi.model.identified import Identified
 from rlspi.model.refine import (
     Estimate,
     Readings,
-    add_terms,
     refine,
     resampled,
     whitened,
-    with_corrections,
-    with_lag,
-    without_corrections,
 )
 from rlspi.model.regression import (
     LOCAL_DEGREE,
@@ -48,7 +46,7 @@ from rlspi.model.regression import (
 from rlspi.model.robust import NEGLIGIBLE, are_inliers
 from rlspi.model.system import System, mean_slopes
 from rlspi.model.terms import Terms, monomials
-from rlspi.model.validation import HeldOut, Score, Validation, strays
+from rlspi.model.validation import HeldOut, Score, Validation
 
 # A regression that leaves less than this share of each change in state needs no rival, and one
 # that leaves less than this has no error worth an ensemble.
@@ -61,9 +59,8 @@ MORE = 2
 GLANCE_ROWS, GLANCE_WORK = 512, 512
 # The last fit takes as many rows as keep its Jacobian to this many entries.
 FINAL_WORK = 4_000_000
-# A more complex candidate must win by this many standard errors. Long free runs span the few
-# held-out blocks, whose disagreement then says little, so `strays` guards those instead.
-CAUTION, FREE_RUN_CAUTION = 1.0, 0.0
+# A more complex candidate must win by this many standard errors.
+CAUTION = 1.0
 # Free runs last this long for a stable plant in open loop. Feedback makes the inputs tell of the
 # noise, which long runs would reward, so then they last this long, or until errors grow this much.
 LONG_HORIZON, HORIZON, GROWTH = 128, 16, 3.0
@@ -79,13 +76,6 @@ LEAST_MEMORY, STRONG_MEMORY = 0.03, 0.2
 RECENT = 4
 # With more outputs than this, extended least squares stands in for the prediction-error method.
 MANY_OUTPUTS = 8
-# Free runs are fitted with up to this many hidden states, if their errors are over this many times
-# those of one step. Such a fit is the less efficient, so it must lower the score by this much more.
-FREE_RUN_HIDDEN, DRIFT, FREE_RUN_GAIN = 2, 2.0, 0.2
-# It must also leave under this share of the outputs' variance.
-FREE_RUN_SHARE = 0.2
-# The data of a free run must last this many of its slowest time constants.
-TIME_CONSTANTS = 4
 # Curved terms are added in up to this many rounds, and for this many that gain nothing. A free run
 # has few independent errors, so that further rounds would fit its held-out blocks by chance.
 ROUNDS, FREE_RUN_ROUNDS, ROUND_PATIENCE = 4, 2, 2
@@ -198,7 +188,6 @@ class _Search:
                 self.is_open_loop = not subspace.has_feedback(self.cleaned, self.lags)
             horizon = _horizon(_as_system(first, self.reach))
             lead = min(int(self.delays.max()) + LEAD, self.lags)
-        self._linear: dict[int, Estimate] = {}
         self.lead, self.split = lead, HeldOut(self.data, lead, horizon)
 
     def _spikes(self) -> Indices:
@@ -228,10 +217,12 @@ class _Search:
         if self.lags < 2 or fit.unexplained < CLEAN or self._leaves_white_errors(fit):
             return best.finish()
         self.hints = fit.terms if self.has_many else fit.terms.subset(fit.terms.has_ramp)
-        score, estimate = self._state_space()
-        runs_free = self.is_open_loop and len(self.data) > LONG_HORIZON * len(self.data.spans())
-        if runs_free and (better := self._best_free_run(estimate)) is not None:
-            return self._finish_estimate(better, HeldOut(self.data, self.lead, LONG_HORIZON))
+        whole = self._linear_model(self._whole_state())
+        score, estimate = self._state_space(whole)
+        if self.is_open_loop and len(self.data) > LONG_HORIZON * len(self.data.spans()):
+            better = best_free_run(estimate, whole, self.cleaned.outputs, self._score, self._grown)
+            if better is not None:
+                return self._finish_estimate(better, HeldOut(self.data, self.lead, LONG_HORIZON))
         if score.beats(best.score, CAUTION):
             return self._finish_estimate(estimate, self.split)
         return best.finish()
@@ -313,12 +304,7 @@ class _Search:
             runs = self.split.free_runs(estimate.system, estimate.states, estimate.used)
             return self.split.score(estimate.errors, runs)
         score = self.split.score(estimate.errors)
-        return score if self._runs_soundly(estimate.system) else replace(score, value=np.inf)
-
-    def _runs_soundly(self, system: System) -> bool:
-        """A mode that outlasts the data is no part of the plant's answer, but a drift."""
-        longest = self.data.positions.max()
-        return radius(system.a) < 1 - TIME_CONSTANTS / longest and not strays(system, self.data)
+        return score if runs_soundly(estimate.system, self.data) else replace(score, value=np.inf)
 
     def _grown(self, estimate: Estimate, caution: float) -> tuple[Score, Estimate]:
         """With as many rounds of curved terms as pay."""
@@ -338,37 +324,29 @@ class _Search:
                 score, best, stale = tried, latest, 0
         return score, best
 
-    def _linear_model(self, order: int) -> Estimate | None:
-        """None if the data does not show that many states."""
-        if order > self.p and order > self._subspace.rank:
-            return None
-        if order not in self._linear:
-            system = (
-                self._subspace.system(order) if order > self.p else self._whole_state(self.delays)
-            )
-            readings = Readings.of(
-                self.data, self.delays, self.cleaned.outputs, self.reach, self.split.held
-            )
-            free = np.ones((order, len(system.terms) + self.p), bool)
-            self._linear[order] = whitened(
-                self.refine(Estimate(system.stabilised(), readings, free))
-            )
-        return self._linear[order]
+    def _linear_model(self, guess: System) -> Estimate:
+        free = np.ones((guess.order, len(guess.terms) + self.p), bool)
+        return whitened(self.refine(Estimate(guess.stabilised(), self._readings, free)))
+
+    @cached_property
+    def _readings(self) -> Readings:
+        return Readings.of(
+            self.data, self.delays, self.cleaned.outputs, self.reach, self.split.held
+        )
 
     @cached_property
     def _subspace(self) -> subspace.Subspace:
         return subspace.Subspace(self.cleaned, self.delays, self.lags, self.most_hidden)
 
-    def _whole_state(self, delays: Indices) -> System:
+    def _whole_state(self) -> System:
+        delays = self.delays
         data = replace(self.cleaned, inputs=self.cleaned.delayed(delays))
         points, changes, weights = _transitions(data)
         weights *= data.positions[data.origins()] >= delays.max()
         fit = choose_terms(Moments.of(monomials(self.p + self.m, 1), points, changes, weights), 1)
         return replace(_as_system(fit, self.reach), delays=delays)
 
-    def _state_space(self) -> tuple[Score, Estimate]:
-        whole = self._linear_model(self.p)
-        assert whole is not None
+    def _state_space(self, whole: Estimate) -> tuple[Score, Estimate]:
         (score, best), stale = self._grown(whole, CAUTION), 0
         # Once curved terms have failed to pay with hidden states, only the winner tries them again.
         may_curve = is_grown = True
@@ -378,8 +356,9 @@ class _Search:
                 memory = subspace.memory(self.data, errors, self.lags)
             if memory < LEAST_MEMORY or stale >= (PATIENCE if memory > STRONG_MEMORY else 1):
                 break
-            if (linear := self._linear_model(order)) is None:
+            if order > self._subspace.rank:
                 break
+            linear = self._linear_model(self._subspace.system(order))
             found, estimate = (
                 self._grown(linear, CAUTION) if may_curve else (self._score(linear), linear)
             )
@@ -388,35 +367,6 @@ class _Search:
                 score, best, stale, is_grown = found, estimate, 0, may_curve
             may_curve = estimate is not linear or best.system.degree > 1
         return (score, best) if is_grown else self._grown(best, CAUTION)
-
-    def _best_free_run(self, corrected: Estimate) -> Estimate | None:
-        """A model that is wrong in part predicts one step best by what spoils its free run."""
-        free = without_corrections(corrected)
-        if (free.noise < DRIFT**2 * corrected.noise).all():
-            return None
-        score, best = self._score(free), None
-        useful = np.log(FREE_RUN_SHARE * self.cleaned.outputs.var(0)).mean()
-        score = replace(score, value=min(score.value - FREE_RUN_GAIN, useful))
-        for start in self._free_run_starts():
-            found, estimate = self._grown(start, FREE_RUN_CAUTION)
-            if found.beats(score, FREE_RUN_CAUTION):
-                score, best = found, estimate
-        return best
-
-    def _free_run_starts(self) -> Iterator[Estimate]:
-        """Linear models, with one more lag for as long as that pays."""
-        whole = self._linear_model(self.p)
-        assert whole is not None
-        if radius(whole.system.a) >= 1:
-            return
-        yield (start := refine(without_corrections(whole)))
-        for _ in range(FREE_RUN_HIDDEN):
-            if radius(start.system.a) >= 1:
-                return
-            longer = whitened(refine(with_lag(start)))
-            if not self._score(longer).beats(self._score(start), FREE_RUN_CAUTION):
-                return
-            yield (start := longer)
 
     def _finish_estimate(self, trained: Estimate, split: HeldOut) -> Identified:
         is_free_run, system = not trained.is_corrected, trained.system
@@ -430,7 +380,7 @@ class _Search:
         final = self.refine(
             trained.reweighed(Readings.of(data, system.delays, guesses, self.reach))
         )
-        if is_free_run and not self._runs_soundly(final.system):
+        if is_free_run and not runs_soundly(final.system, self.data):
             final = trained
         draw = extended.resampled if self.has_many else resampled
         ensemble = draw(final, PAIRS, STANDARD_ERRORS)

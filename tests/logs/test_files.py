@@ -70,6 +70,35 @@ def test_a_file_is_read_by_its_suffix_from_the_home_folder(tmp_path, monkeypatch
             read(f"~/{name}")
 
 
+def test_a_matlab_file_that_would_crash_its_reader_is_named(tmp_path):
+    savemat(path := tmp_path / "a.mat", {"x": np.arange(60.0)})
+    whole = bytearray(path.read_bytes())
+    whole[176] = 24  # the type of the numbers, past the end of SciPy's table of types
+    path.write_bytes(whole)
+    with pytest.raises(ValueError, match=r"a\.mat: it cannot be read"):
+        segments(path, ["x"])
+
+
+def test_far_cells_of_a_sheet_cost_nothing_or_are_named(tmp_path):
+    openpyxl = pytest.importorskip("openpyxl")
+    save(recording(), path := tmp_path / "a.xlsx")
+    book = openpyxl.load_workbook(path)
+    book.active["XFD100000"].number_format = "0.0"
+    book.active["F9"] = "a note"
+    book.save(path)
+    np.testing.assert_allclose(read(path), read(recording()), atol=1e-14)
+    book.active["XFD100000"] = 1
+    book.save(path)
+    with pytest.raises(ValueError, match="row 100,000 passes the limit"):
+        read(path)
+
+
+def test_a_line_without_end_is_refused_before_it_fills_the_memory(tmp_path):
+    (path := tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 999 + b"3" * 10**6))
+    with pytest.raises(ValueError, match="a line passes the limit"):
+        segments(path, [0, 1])
+
+
 def test_a_matlab_matrix_gives_numbered_columns(tmp_path):
     savemat(tmp_path / "a.mat", {"log": recording().to_numpy()})
     assert read(tmp_path / "a.mat", ("log_1", 2), 0) == read(recording())
