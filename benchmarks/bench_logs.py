@@ -50,7 +50,13 @@ def test_fit_against_bare_parsing(compare, logs, degree):
         a = agent.model.linearize()[0]
         return agent.steps == ROWS - 1 and np.allclose(a, [[0.8, 0.2], [0, 0.9]], atol=1e-4)
 
-    peers = {"pandas.read_csv alone": lambda: pd.read_csv(logs[ROWS])}
+    def in_chunks():
+        return sum(map(len, pd.read_csv(logs[ROWS], chunksize=2**16)))
+
+    peers = {
+        "pandas.read_csv alone": lambda: pd.read_csv(logs[ROWS]),
+        "pandas.read_csv in chunks": in_chunks,
+    }
     name = f"Fit a log of {ROWS:,} rows" + (f", at degree {degree}" if degree else "")
     compare(name, fit, peers, is_right, per=ROWS, unit="row")
 

@@ -110,6 +110,4 @@ def test_the_verdict_on_random_plants(record, first, least):
         f"{passed} pass of the {holdable} that their LQR holds",
     )
     assert harmful == 0
-    if passed == least - 1:
-        pytest.xfail("one plant at the edge of what can be held is refused")
     assert passed >= least

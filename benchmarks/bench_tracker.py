@@ -233,6 +233,15 @@ def do_mpc_of(rig, horizon):
 
 
 @pytest.mark.main
+@pytest.mark.parametrize("name", [name for name, rig in RIGS.items() if rig.p > 1 or rig.limits])
+def test_the_time_to_fit_a_larger_rig(name, record, timed):
+    log = log_of(name)
+    seconds, verdict = timed("fit", lambda: rlspi.Tracker(task_of(name)).fit(*log))
+    assert verdict.passed
+    record(f"`{name}`", f"fit {duration(seconds)}")
+
+
+@pytest.mark.main
 @pytest.mark.parametrize("name", [name for name, rig in RIGS.items() if rig.limits])
 def test_speed_with_limits_against_do_mpc(name, tmp_path, record, timed):
     rig, calls, times = ALL[name], replayed(name), []

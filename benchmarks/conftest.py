@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import scipy.linalg  # noqa: F401 - its BLAS must be loaded for the limit on threads to reach it
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from rlspi._ext import simd
 
@@ -111,7 +111,9 @@ def markdown(header, rows):
 
 def pytest_terminal_summary(terminalreporter, config):
     times = markdown(["work", "rlspi", "peer", "its time", "ratio", "share of limit"], TIMES)
-    machine = f"{hardware()}; BLAS threads: {config.getoption('--threads')}"
+    kernels = {each.get("architecture") for each in threadpool_info()} - {None}
+    threads = config.getoption("--threads")
+    machine = f"{hardware()}; BLAS kernel: {', '.join(kernels) or 'unknown'}, threads: {threads}"
     text = f"Hardware: {machine}.\n\n{times}\n{markdown(['figure', 'value'], FIGURES)}"
     terminalreporter.write(f"\n{text}")
     if path := config.getoption("--table"):

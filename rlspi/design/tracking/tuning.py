@@ -113,7 +113,9 @@ def designs(
                 fit = "" if model.fit is None else f" (held-out fit {model.fit.min():.0f}%)"
                 reason = f"On the identified model{fit}, {passed.reason}"
                 facts = problem.margins(law), problem.stretch, problem.is_stable
-                is_untrained = not law.first.any() and model.identified.system.degree > 1
+                is_untrained = (
+                    boldest < np.inf and not law.first.any() and model.identified.system.degree > 1
+                )
                 yield Design(law, reason, passed.cost, *facts, is_retreat or is_untrained)
                 return
         except DesignError as error:
@@ -190,10 +192,10 @@ def _attempts(scheduler: Scheduler, is_last_resort: bool) -> Iterator[tuple[int,
     if not problem.task.limits:
         yield from ((1, trained := scheduler.trained()), (1, plain), (PATIENCE, trained))
         return
-    # Where a limit sets the pace, the training's runs end long before a step does, and leave the
-    # law a slow tail. On a linear model it has nothing else to gain over the governor.
+    # Where a limit sets the pace, the training's runs end long before a step does. They leave the
+    # law a slow tail, or have it ride the limit on its own, where the governor does better.
     governed = _response(problem, plain)
-    if governed.is_on_its_way and problem.frame.system.is_linear and not is_last_resort:
+    if governed.is_on_its_way and not is_last_resort:
         yield from ((1, plain), (PATIENCE, plain))
         return
     trained = scheduler.trained()
