@@ -69,7 +69,9 @@ class Space:
         own, below = keys(self.exponents), self.degrees < self.degree
         order = np.argsort(own)
         products = own[1 : 1 + self.variables, None] + own[below]
-        return order[np.searchsorted(own[order], products)], self.exponents[below].T + 1.0
+        return order[np.searchsorted(own[order], products)], np.asarray(
+            self.exponents[below].T + 1, float
+        )
 
     def gradient(self, polynomials: Array) -> Array:
         """Shape (..., variables, size)."""

@@ -83,7 +83,7 @@ class Printed:
     def _law(self, omega: Array) -> PolynomialLaw:
         centre = self._task.scaling.centre
         # The paper's polynomial holds everywhere that it does not overflow.
-        far = 1e150 ** (1 / max(1, self._psi.sum(1).max()))
+        far = 1e150 ** (1 / max(1, int(self._psi.sum(1).max())))
         inner = np.outer([-far, far], np.ones(self._task.n_states))
         return PolynomialLaw(centre, np.ones(len(centre)), self._psi, omega, inner)
 

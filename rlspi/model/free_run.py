@@ -72,7 +72,8 @@ def _starts(whole: Estimate, score_of: Callable[[Estimate], Score]) -> Iterator[
 
 def runs_soundly(system: System, data: Segments) -> bool:
     """A mode that outlasts the data is no part of the plant's answer, but a drift."""
-    return radius(system.a) < 1 - TIME_CONSTANTS / data.positions.max() and not strays(system, data)
+    longest = int(data.positions.max())
+    return radius(system.a) < 1 - TIME_CONSTANTS / longest and not strays(system, data)
 
 
 def without_corrections(estimate: Estimate) -> Estimate:

@@ -66,7 +66,7 @@ class HeldOut:
             np.cumsum(eligible) // block % EVERY == EVERY // 2
         )
         self._blocks = np.cumsum(eligible) // (block * EVERY)
-        self.horizon = horizon = int(min(horizon, data.positions.max() - lead + 1))
+        self.horizon = horizon = min(horizon, int(data.positions.max()) - lead + 1)
         origins = data.origins(lead - 1)
         ahead = np.minimum(data.remaining[origins], horizon)
         before = np.cumsum(self.held)
