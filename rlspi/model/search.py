@@ -28,6 +28,7 @@ from rlspi.model.free_run import best_free_run, runs_soundly, with_corrections
 from rlspi.model.growth import add_terms
 from rlspi.model.identified import Identified
 from rlspi.model.refine import (
+    TOLERANCE,
     Estimate,
     Readings,
     refine,
@@ -347,7 +348,7 @@ class _Search:
         return replace(_as_system(fit, self.reach), delays=delays)
 
     def _state_space(self, whole: Estimate) -> tuple[Score, Estimate]:
-        (score, best), stale = self._grown(whole, CAUTION), 0
+        (score, best), plain, stale = self._grown(whole, CAUTION), whole, 0
         # Once curved terms have failed to pay with hidden states, only the winner tries them again.
         may_curve = is_grown = True
         for order in range(self.p + 1, self.p + self.most_hidden + 1):
@@ -359,12 +360,15 @@ class _Search:
             if order > self._subspace.rank:
                 break
             linear = self._linear_model(self._subspace.system(order))
+            if linear.deviance > plain.deviance - TOLERANCE:
+                stale += 1  # its new state fits nothing, or the search has lost its way
+                continue
             found, estimate = (
                 self._grown(linear, CAUTION) if may_curve else (self._score(linear), linear)
             )
             stale += 1
             if found.beats(score, CAUTION) and estimate.criterion < best.criterion:
-                score, best, stale, is_grown = found, estimate, 0, may_curve
+                score, best, plain, stale, is_grown = found, estimate, linear, 0, may_curve
             may_curve = estimate is not linear or best.system.degree > 1
         return (score, best) if is_grown else self._grown(best, CAUTION)
 
