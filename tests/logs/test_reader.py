@@ -2,6 +2,8 @@
 
 import re
 import tracemalloc
+from concurrent.futures import Future
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 from log_tools import LOG, TASK, read, read_warned, recording, reward, riccati_gain, timed
 
 import rlspi
+from rlspi import _threads
 from rlspi.logs import LogWarning, _table, transitions
 
 PAIRS = [[1.5, -2, 2.25], [2.25, 3, -0.5], [-0.5, 0.125, 4]]
@@ -148,7 +151,15 @@ def test_a_fault_in_a_later_log_leaves_the_agent_as_it_was():
     assert agent.steps == agent.improve().samples == 0
 
 
-def test_memory_does_not_grow_with_the_log(write):
+def test_memory_does_not_grow_with_the_log(write, monkeypatch):
+    def at_once(work):
+        done = Future()
+        done.set_result(work())
+        return done
+
+    # The parser is as far ahead as it can be, or the peak would depend on how the threads overlap.
+    monkeypatch.setattr(_threads, "_pool", lambda: SimpleNamespace(submit=at_once))
+
     def peak(rows):
         path = write("x,u\n" + "0.5,1.5\n" * rows)
         tracemalloc.start()
