@@ -42,7 +42,7 @@ def autopilot(per_foot=0.05, steepest=6, gain=0.03, reset=0.01, damping=0.02):
 
 def learn(width=1.0, seed=0):
     readings = [4200, 0] + width * np.outer([-1, 1], [600, 15])
-    limits = [-np.inf, -8], [np.inf, 8]
+    limits = [-np.inf, -7.6], [np.inf, 7.6]  # 8°, less the tolerance of 0.02 half-widths
     task = rlspi.TrackingTask(readings, (-0.5, 0.5), (3900, 4500), limits=limits, dt=DT)
     tracker = rlspi.Tracker(task, seed, autopilot())
     tracker.learn(rig(), start=0)
