@@ -69,9 +69,8 @@ class Space:
         own, below = keys(self.exponents), self.degrees < self.degree
         order = np.argsort(own)
         products = own[1 : 1 + self.variables, None] + own[below]
-        return order[np.searchsorted(own[order], products)], np.asarray(
-            self.exponents[below].T + 1, float
-        )
+        factors = np.asarray(self.exponents[below].T + 1, float)
+        return order[np.searchsorted(own[order], products)], factors
 
     def gradient(self, polynomials: Array) -> Array:
         """Shape (..., variables, size)."""

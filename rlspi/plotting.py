@@ -89,11 +89,12 @@ def learning_figure(history: History, policy: Policy, plant: Plant) -> Any:
     middle, half = np.mean(task.state_bounds, 0), task.scaling.half_width[: task.n_states]
     runs = [(_closed_loop(plant, policy, rng) - middle) / half for _ in range(6)]
     moving = [np.flatnonzero(np.abs(run - run[-1]).max(1) > 0.01).max(initial=10) for run in runs]
+    names = _as_text(task.names)
     for number, run in enumerate(runs):
         shown = run[: int(1.3 * max(moving))]
         times = np.arange(len(shown)) * (task.dt or 1)
         for i, values in enumerate(shown.T):
-            label = _as_text(task.names)[i] if number == 0 and i < 8 else None
+            label = names[i] if number == 0 and i < 8 else None
             loops.plot(times, values, color=f"C{i}", linewidth=1, label=label)
     loops.legend(loc="upper right")
     xlabel = "time" if task.dt else "step"

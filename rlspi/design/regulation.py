@@ -317,7 +317,7 @@ class Regulation(ControlProblem):
         # No control has mostly lost by the time that the law has converged.
         return any(
             self.prefers(own, self.baseline(self.no_control, steps), ENSEMBLE_TIE)
-            for steps in (min(own.runs.steps, self.horizon), self.horizon)
+            for steps in sorted({min(own.runs.steps, self.horizon), self.horizon})
         )
 
     def conclude(self, law: ControlLaw, trial: Trial, open_loop: Trial) -> Candidate:

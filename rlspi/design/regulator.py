@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rlspi._validation import Array
 from rlspi.design import diagnose
 from rlspi.design.operating_point import convex
 from rlspi.design.regulation import Regulation
@@ -33,8 +34,9 @@ def design(problem: Regulation, warm_start: ControlLaw | None) -> ControlLaw:
     if isinstance(warm_start, PolynomialLaw) and warm_start.weights.shape == starts[0].shape:
         starts.append(warm_start.weights)
     objectives, losses = map(list, zip(*map(search.objective, starts), strict=True))
-    costs = [problem.reweighted(factor) for factor in ACTION_WEIGHTS] if min(losses) > 0 else []
+    costs: list[Array] = []
     if min(losses) > 0:
+        costs += map(problem.reweighted, ACTION_WEIGHTS)
         search.tolerances = COARSE
     if problem.cost.terms.complexity.max() > 2:
         # The gradient does not see a wall until a run is on it.

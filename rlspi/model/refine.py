@@ -17,9 +17,7 @@ from rlspi._ext.gram import extent, products
 from rlspi._threads import both
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
-from rlspi.model.regression import (
-    even_draws,
-)
+from rlspi.model.regression import even_draws
 from rlspi.model.robust import LEAST_FREE_OUTLIER, noise, outlier_limit, variance
 from rlspi.model.subspace import HIDDEN_SIZE
 from rlspi.model.system import START_UP, System, mean_slopes
