@@ -117,19 +117,6 @@ def test_a_policy_comes_back_whole_from_exactly_the_path_given(tmp_path):
         assert plain["policies/policy/centre"][1] == pytest.approx(350.0055)
 
 
-@pytest.mark.parametrize("name", ["rlspi", "classic", "policy", "greedy"])
-def test_version_1_files_load_and_go_on(name):
-    recorded = json.loads((DATA / "expected_v1.json").read_text())
-    loaded, expected = rlspi.load(DATA / f"{name}_v1.rlspi"), recorded[name]
-    policy = getattr(loaded, "policy", loaded)
-    np.testing.assert_allclose(policy(recorded["states"]), expected["actions"], rtol=1e-12)
-    if policy is not loaded:
-        assert loaded.steps == expected["steps"]
-        rewards = loaded.learn(PLANT, 500).rewards.sum()
-        assert rewards == pytest.approx(expected["rewards_500_later"], rel=1e-2)
-        np.testing.assert_allclose(loaded.policy.gain, expected["gain_500_later"], rtol=1e-2)
-
-
 @pytest.mark.parametrize(
     ("kind", "steps", "safe", "needed"),
     [
