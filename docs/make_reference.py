@@ -12,7 +12,7 @@ MODULES = (rlspi, rlspi.plants, rlspi.rigs, rlspi.paper, rlspi.experiments, rlsp
 def signature(function):
     try:
         parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return "(...)"
     bare = [p.replace(annotation=p.empty) for p in parameters if p.name not in ("self", "cls")]
     return str(inspect.Signature(bare))

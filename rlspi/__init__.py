@@ -1,14 +1,5 @@
 """Near-optimal feedback controllers for nonlinear plants, learned from data."""
 
-from __future__ import annotations
-
-import importlib
-from typing import TYPE_CHECKING, Any
-
-from rlspi import paper, plants, rigs
-from rlspi.agents.classic import ClassicRLSPI
-from rlspi.agents.model_based import RLSPI
-from rlspi.agents.tracker import Tracker
 from rlspi.basis import PolynomialBasis
 from rlspi.errors import CheckpointError, DivergenceError, LearningError
 from rlspi.model import Model, identify
@@ -19,10 +10,11 @@ from rlspi.results import History, Verdict
 from rlspi.rls import RLS
 from rlspi.task import Task
 from rlspi.tracking_task import TrackingTask
-
-if TYPE_CHECKING:
-    from rlspi import experiments, finite
-    from rlspi.checkpoint import load
+lazy from rlspi import experiments, finite, paper, plants, rigs
+lazy from rlspi.agents.classic import ClassicRLSPI
+lazy from rlspi.agents.model_based import RLSPI
+lazy from rlspi.agents.tracker import Tracker
+lazy from rlspi.checkpoint import load
 
 __version__ = "0.2.0"
 __all__ = [
@@ -52,12 +44,3 @@ __all__ = [
     "plants",
     "rigs",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """Load what is slow to import on first use."""
-    if name in ("experiments", "finite"):
-        return importlib.import_module(f"rlspi.{name}")
-    if name == "load":
-        return importlib.import_module("rlspi.checkpoint").load
-    raise AttributeError(f"module 'rlspi' has no attribute {name!r}")

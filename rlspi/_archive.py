@@ -1,7 +1,5 @@
 """The container of a checkpoint: an uncompressed zip of one JSON header and `.npy` arrays."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -29,9 +27,9 @@ MAX_HEADER_BYTES = 2_000_000
 RETRY_SECONDS = (0.01, 0.05, 0.25)
 # A zip starts with these bytes, and has the name of its first member at this offset.
 _ZIP, _FIRST_NAME = b"PK\x03\x04", 30
-_DTYPES = {"f": np.dtype("<f8"), "i": np.dtype("<i8")}
+_DTYPES = frozendict({"f": np.dtype("<f8"), "i": np.dtype("<i8")})
 
-Arrays = dict[str, NDArray[Any]]
+type Arrays = dict[str, NDArray[Any]]
 
 
 def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: Arrays) -> None:
@@ -87,7 +85,7 @@ def blamed_on(path: str | os.PathLike[str]) -> Iterator[None]:
     """Whatever goes wrong in here is the fault of the file's content."""
     try:
         yield
-    except (CheckpointError, MemoryError):
+    except CheckpointError, MemoryError:
         raise
     except KeyError as error:
         raise CheckpointError(f"{path} is corrupt: {error!s:.200} is missing or unknown") from error

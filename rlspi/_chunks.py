@@ -1,10 +1,10 @@
 """Run a kernel in pieces short enough for Ctrl-C and a progress bar."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import ExitStack
 from time import perf_counter
+
+lazy from tqdm import tqdm
 
 CHUNK_SECONDS = 0.02
 BAR_AFTER_SECONDS = 0.5
@@ -23,8 +23,6 @@ def in_chunks(advance: Callable[[int], int], total: int, progress: bool) -> None
             if bar is not None:
                 bar.update(taken)
             elif progress and now - began > BAR_AFTER_SECONDS:
-                from tqdm import tqdm
-
                 # disable=None shows the bar on a terminal only.
                 bar = tqdm(total=total, initial=done, unit="step", leave=False, disable=None)
                 stack.enter_context(bar)

@@ -1,7 +1,5 @@
 """Bring the contents of an older checkpoint up to the present version."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

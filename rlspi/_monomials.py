@@ -1,7 +1,5 @@
 """Sets of monomials, as arrays of exponents, and the algebra of polynomials on them."""
 
-from __future__ import annotations
-
 from functools import cached_property, lru_cache
 from itertools import chain, combinations_with_replacement
 from math import comb

@@ -1,7 +1,5 @@
 """Evenly spread points, the same on every run."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 import numpy as np

@@ -3,8 +3,6 @@
 SciPy's solver would take longer than the rest of an improvement, and wake BLAS threads.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +44,7 @@ def solve_riccati(a: Array, b: Array, cost: Array, start: float) -> Linear | Non
             q = cost + both.T @ value @ both
             np.linalg.cholesky(q[n:, n:])
             gain = np.asarray(np.linalg.solve(q[n:, n:], q[n:, :n]), np.float64)
-    except (np.linalg.LinAlgError, FloatingPointError):
+    except np.linalg.LinAlgError, FloatingPointError:
         return None
     residual = q[:n, :n] - q[:n, n:] @ gain - value
     exact = np.abs(residual).max() <= RESIDUAL * (np.abs(value).max() + start)

@@ -1,24 +1,14 @@
 """Long work in two parts, on two cores. The split is fixed, so no result depends on the machine."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
-First = TypeVar("First")
-Second = TypeVar("Second")
+lazy from concurrent.futures import Executor, ThreadPoolExecutor
 
 
 @cache
 def _pool() -> Executor:
-    from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
-
     return ThreadPoolExecutor(1, "rlspi")
 
 
@@ -27,7 +17,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def _started(work: Callable[[], Second]) -> Iterator[Callable[[], Second]]:
+def _started[Second](work: Callable[[], Second]) -> Iterator[Callable[[], Second]]:
     """Gives a call for the result, which does the work itself if the spare thread has not begun."""
     try:
         later = _pool().submit(work)
@@ -43,20 +33,24 @@ def _started(work: Callable[[], Second]) -> Iterator[Callable[[], Second]]:
             later.exception()  # the work may not outlive what it uses
 
 
-def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+def both[First, Second](
+    first: Callable[[], First], second: Callable[[], Second]
+) -> tuple[First, Second]:
     """Each should release the GIL."""
     with _started(second) as result:
         return first(), result()
 
 
-def in_halves(work: Callable[[First], Second], items: Sequence[First]) -> list[Second]:
+def in_halves[First, Second](
+    work: Callable[[First], Second], items: Sequence[First]
+) -> list[Second]:
     """`work` on each item, in order."""
     half = len(items) // 2
     one, other = both(lambda: [*map(work, items[:half])], lambda: [*map(work, items[half:])])
     return one + other
 
 
-def ahead(item: First | None, make: Callable[[], First | None]) -> Generator[First]:
+def ahead[First](item: First | None, make: Callable[[], First | None]) -> Generator[First]:
     """`item` and what `make` gives after it, up to None. Each is made while the last is in use."""
     while item is not None:
         with _started(make) as result:

@@ -1,18 +1,16 @@
 """Checks and conversions of arguments, applied once at the boundary."""
 
-from __future__ import annotations
-
 import numbers
 import operator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.intp]
+type Array = NDArray[np.float64]
+type Indices = NDArray[np.intp]
 # States, actions, rewards, next states and terminal flags.
-Batch: TypeAlias = tuple[Array, Array, Array, Array, NDArray[np.uint8]]
+type Batch = tuple[Array, Array, Array, Array, NDArray[np.uint8]]
 
 # Sums of squares of anything smaller stay finite.
 LARGEST = 1e100
@@ -27,7 +25,7 @@ def as_floats(value: object, name: str) -> Array:
         if value is None or array.dtype.kind not in "biufO":
             raise TypeError
         return np.require(array, np.float64, ["C", "A", "E"])
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         ragged = isinstance(value, list | tuple) and any(isinstance(v, np.ndarray) for v in value)
         hint = ". Even a single state or action is an array: write u[0]" if ragged else ""
         raise TypeError(

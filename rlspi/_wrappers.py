@@ -1,7 +1,5 @@
 """What the continuous and the finite learners both need to know of Gymnasium's wrappers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rlspi._extras import require

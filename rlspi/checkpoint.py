@@ -1,7 +1,5 @@
 """Agents and policies as files of arrays and JSON. docs/checkpoints.md gives the format."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +20,7 @@ from rlspi.policy.laws import STORED, FunctionLaw
 from rlspi.policy.tracking import TrackingPolicy
 from rlspi.task import Task
 
-_AGENTS: dict[str, type[Agent]] = {"RLSPI": RLSPI, "ClassicRLSPI": ClassicRLSPI}
+_AGENTS: frozendict[str, type[Agent]] = frozendict({"RLSPI": RLSPI, "ClassicRLSPI": ClassicRLSPI})
 # In place of a form's name, this marks a function that the file does not hold.
 _FUNCTION = "function"
 

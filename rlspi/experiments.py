@@ -4,8 +4,6 @@ The numbers do not depend on the back end, so `joblib.parallel_config(backend="d
 same call to a cluster.
 """
 
-from __future__ import annotations
-
 import copy
 import inspect
 import io
@@ -16,7 +14,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +30,7 @@ from rlspi.results import Verdict
 __all__ = ["plot", "run", "share"]
 
 # A plant, or a function that builds one and may take a generator, as `rng`, for its noise.
-Source: TypeAlias = Plant | Callable[..., Plant]
+type Source = Plant | Callable[..., Plant]
 
 RESULTS = ("seed", "step", "reward", "score", "passed", "error")
 MAX_RUNS = 1_000_000

@@ -1,7 +1,5 @@
 """Section 4 of Zhu & Zhao: the mass-spring example."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -13,6 +11,7 @@ from rlspi._validation import Array
 from rlspi.agents.classic import ClassicRLSPI
 from rlspi.plant import Plant
 from rlspi.policy import Policy
+lazy from rlspi.plotting import paper_figure
 
 STEPS = 100_000
 TRIAL_LENGTH = 1000
@@ -85,8 +84,6 @@ class Record:
 
     def plot(self) -> Any:
         """Draw the three panels of Figure 1, and return the Matplotlib figure."""
-        from rlspi.plotting import paper_figure
-
         return paper_figure(self, OPTIMAL_COST)
 
 

@@ -1,7 +1,5 @@
 """Built-in compiled plants. Each has a quadratic reward about its equilibrium."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

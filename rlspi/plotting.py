@@ -1,9 +1,7 @@
 """Figures for the continuous learners. Matplotlib is imported on use."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +10,8 @@ from rlspi._validation import Array
 from rlspi.plant import Plant
 from rlspi.policy import Policy
 from rlspi.results import History
-
-if TYPE_CHECKING:
-    from rlspi.model import Model
-    from rlspi.paper import Record
+lazy from rlspi.model import Model
+lazy from rlspi.paper import Record
 
 
 def _panels(count: int) -> Any:

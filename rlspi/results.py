@@ -1,11 +1,10 @@
 """What a learner reports."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
 from rlspi._validation import Array
+lazy from rlspi.plotting import learning_curve
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Verdict:
     region: tuple[tuple[float, ...], ...] | None = None
 
     def __post_init__(self) -> None:
+        vars(self)["cause"] = str(self.cause)
         if self.region is not None:
             vars(self)["region"] = tuple(tuple(map(float, end)) for end in self.region)
 
@@ -73,6 +73,4 @@ class History:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the learning curve, and return its Matplotlib axes."""
-        from rlspi.plotting import learning_curve
-
         return learning_curve(self, ax)

@@ -1,7 +1,5 @@
 """A built-in rig, on which to try a `Tracker`."""
 
-from __future__ import annotations
-
 from collections import deque
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Recursive least squares."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rlspi._ext.rls import Recursion

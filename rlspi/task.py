@@ -1,7 +1,5 @@
 """What is to be controlled, and to what end."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -22,7 +20,7 @@ def as_box(bounds: Any, name: str, size: int | None = None) -> tuple[Array, Arra
     """A pair (low, high) of vectors with low < high. Infinite ends pass only if `size` is given."""
     try:
         low, high = bounds
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name} must be a pair (low, high), got {bounds!r:.80}") from None
     low, high = (np.atleast_1d(as_floats(end, name)) for end in (low, high))
     if low.ndim != 1 or low.shape != high.shape or len(low) != (size or len(low) or 1):
@@ -201,7 +199,7 @@ def _as_point(
 
     try:
         x, u = equilibrium
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"equilibrium must be (x_eq, u_eq) or (x_eq, None), got {equilibrium!r:.80}"
         ) from None

@@ -1,7 +1,5 @@
 """A `Tracker`, a `TrackingPolicy` or a `Controller` as a file of arrays and JSON."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The figure of a tuned controller. Matplotlib is imported on use."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from rlspi.model import Model
 from rlspi.policy.tracking import TrackingPolicy
 
 # The stretches of the verdict's test that are drawn: a step of the set points, and one of the load.
-STRETCHES = {"Predicted set-point response": 1, "Predicted load response": 2}
+STRETCHES = frozendict({"Predicted set-point response": 1, "Predicted load response": 2})
 # A free run of the model is started afresh after this many of its held-out horizons.
 HORIZONS = 4
 

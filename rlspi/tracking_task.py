@@ -1,7 +1,5 @@
 """Which outputs are to follow set points, and within what limits."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -12,8 +10,8 @@ from numpy.typing import ArrayLike
 from rlspi._validation import Array, as_floats, as_positive, as_vector, check_finite, frozen
 from rlspi.task import MAX_VARIABLES, Scaling, as_box
 
-Bounds = tuple[ArrayLike, ArrayLike]
-Box = tuple[Array, Array]
+type Bounds = tuple[ArrayLike, ArrayLike]
+type Box = tuple[Array, Array]
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+import warnings
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -397,7 +398,14 @@ def test_forged_content_is_refused_or_is_safe_to_run(scratch, source, random):
     except rlspi.CheckpointError:
         return
     if isinstance(loaded, rlspi.Policy):
-        assert loaded(STATES).shape == (50, 1)
+        assert loaded(np.resize(STATES, (50, loaded.task.n_states))).shape == (50, 1)
+        return
+    if isinstance(policy := getattr(loaded, "policy", loaded), rlspi.TrackingPolicy):
+        task = policy.task
+        running = policy.start(task.action_bounds[0]) if policy is loaded else loaded
+        with warnings.catch_warnings(action="ignore"):
+            action = running(task.output_bounds[0], task.set_point_bounds[0])
+        assert action.shape == (task.n_actions,)
         return
     assert loaded.policy(STATES).shape == (50, 1)
     # Numbers that are finite may still be absurd. Those may raise, but must not crash.

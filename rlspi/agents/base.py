@@ -1,7 +1,5 @@
 """What the two agents share: the interface, and the driving of their kernel."""
 
-from __future__ import annotations
-
 import math
 import os
 import threading
@@ -33,6 +31,8 @@ from rlspi.plant import Plant
 from rlspi.policy import Policy, as_policy
 from rlspi.results import History, Verdict
 from rlspi.task import Task, as_box, check_agreement, check_task
+lazy from rlspi.checkpoint import save_agent
+lazy from rlspi.logs import transitions
 
 CHECKPOINT_EVERY = 100_000
 TRIAL_LENGTH = 20
@@ -221,8 +221,6 @@ class Agent:
             sizes = self._task.n_states, self._task.n_actions
             batches = [as_batch(*sizes, states, actions, rewards, next_states, terminated)]
         else:
-            from rlspi.logs import transitions
-
             columns = states, actions, rewards, next_states, terminated, time, encoding
             batches = transitions(self._task, data, *columns)
         self._fit(batches, improve, function)
@@ -274,8 +272,6 @@ class Agent:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole agent to one file, atomically. `rlspi.load` resumes it exactly."""
-        from rlspi.checkpoint import save_agent
-
         save_agent(self, path)
 
     _improves_in_fit: bool

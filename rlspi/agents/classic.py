@@ -1,8 +1,6 @@
 """The model-free learner of Zhu & Zhao, "Online Model-Free RLSPI Algorithm for Nonlinear
 Discrete-Time Non-affine Systems": its settings, and which of two methods they ask for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
@@ -36,16 +34,18 @@ REACH = 5
 MAX_TRAINING_CELLS = 50_000_000
 METHODS = ("fixed_point", "factored", "printed")
 # What Algorithm 1 takes where nothing is given: the paper's schedule, and the smallest bases.
-PRINTED: dict[str, Any] = {
-    "q_basis": (2,),
-    "policy_basis": (1,),
-    "covariance": 1e6,
-    "reset_covariance": True,
-    "sweeps": 1,
-    "improve_every": 200,
-    "trial_length": 1000,
-    "exploration_decay": 0.999977,
-}
+PRINTED: frozendict[str, Any] = frozendict(
+    {
+        "q_basis": (2,),
+        "policy_basis": (1,),
+        "covariance": 1e6,
+        "reset_covariance": True,
+        "sweeps": 1,
+        "improve_every": 200,
+        "trial_length": 1000,
+        "exploration_decay": 0.999977,
+    }
+)
 # These belong to equations 7 and 9 as printed, and mean nothing to the fixed-point method.
 ONLY_PRINTED = ("covariance", "reset_covariance", "learning_rate", "sweeps")
 
@@ -126,7 +126,7 @@ class ClassicRLSPI(Agent):
         if improve_every != "auto":
             given["improve_every"] = improve_every
         method = _choose(method, given, forgetting)
-        given = given if method == "fixed_point" else PRINTED | given
+        given = given if method == "fixed_point" else {**PRINTED, **given}
         schedule = given.pop("improve_every", "auto"), given.pop("trial_length", None)
         super().__init__(task, initial_policy, forgetting, *schedule)
         if task.equilibrium is not None and task.equilibrium[1] is None:

@@ -5,8 +5,6 @@ trials start in different places and stop early. So each is scored by its reward
 stopped, less V where it began. Both policies are scored with one V, whose errors then cancel.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

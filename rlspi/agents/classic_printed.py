@@ -4,8 +4,6 @@ Q(x, u) = phi(x, u)' theta and h(x) = omega' psi(x), with x and u measured from 
 Each sample updates theta by equation 7, and every K_update steps equation 9 updates omega.
 """
 
-from __future__ import annotations
-
 from itertools import product
 from typing import Any
 
@@ -29,15 +27,17 @@ _START = (
     "The likely cause is an initial_policy that does not stabilise the plant; otherwise lower "
     "learning_rate, or raise exploration or improve_every. RLSPI needs none of these."
 )
-_REASONS = {
-    "untried": "No improvement has run yet.",
-    "sound": "The last Q was negative and concave in the action, as an admissible policy's is.",
-    "positive": f"Q is not negative on the training set. Check the reward's sign. {_START}",
-    "convex": f"Q has no maximum in the action. Check the reward's sign. {_START}",
-    "overflow": "The weights overflowed. Lower learning_rate, or scale the states to about 1.",
-    "saturated": f"The policy is at its bounds on nearly all of the training set. {_START}",
-    "runaway": f"The plant keeps running far outside state_bounds. {_START}",
-}
+_REASONS = frozendict(
+    {
+        "untried": "No improvement has run yet.",
+        "sound": "The last Q was negative and concave in the action, as an admissible policy's is.",
+        "positive": f"Q is not negative on the training set. Check the reward's sign. {_START}",
+        "convex": f"Q has no maximum in the action. Check the reward's sign. {_START}",
+        "overflow": "The weights overflowed. Lower learning_rate, or scale the states to about 1.",
+        "saturated": f"The policy is at its bounds on nearly all of the training set. {_START}",
+        "runaway": f"The plant keeps running far outside state_bounds. {_START}",
+    }
+)
 
 
 def usual_training_set(task: Task) -> Array:

@@ -4,8 +4,6 @@ Three policies matter: the `start`, the `best` that has earned its place, and th
 `acting`, which may be on trial. Each round judges the acting one, and then proposes the next.
 """
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -55,21 +53,24 @@ FIT_ROUNDS = 12
 RECORDED = ("rows", "exploration", "step")
 
 _CAUTION = "Check that initial_policy stabilises the plant, and that the state leaves nothing out."
-REASONS = {
-    "untried": "No improvement has run yet.",
-    "excitation": "The samples do not yet show how Q depends on the action. Explore more.",
-    "positive": "Q is not negative on the training set. Check the reward's sign, and that "
-    "initial_policy stabilises the plant.",
-    "untested": "This policy has yet to act. It is judged once it has.",
-    "unproven": "initial_policy acts, as no learned policy has yet been shown to do as well.",
-    "stalled": "No better policy than initial_policy has been found yet.",
-    "unstable": "The plant trips or runs away under initial_policy, and no better one was found.",
-    "worse": f"The learned policy earned less than the one before it. {_CAUTION}",
-    "tripped": f"The learned policy tripped the plant. {_CAUTION}",
-    "runaway": f"The learned policy tripped the plant or let it run away. {_CAUTION}",
-    "mismatch": "With no exploration, the plant did not settle at the equilibrium under the "
-    f"learned policy. {_CAUTION}",
-}
+REASONS = frozendict(
+    {
+        "untried": "No improvement has run yet.",
+        "excitation": "The samples do not yet show how Q depends on the action. Explore more.",
+        "positive": "Q is not negative on the training set. Check the reward's sign, and that "
+        "initial_policy stabilises the plant.",
+        "untested": "This policy has yet to act. It is judged once it has.",
+        "unproven": "initial_policy acts, as no learned policy has yet been shown to do as well.",
+        "stalled": "No better policy than initial_policy has been found yet.",
+        "unstable": "The plant trips or runs away under initial_policy, and no better one was "
+        "found.",
+        "worse": f"The learned policy earned less than the one before it. {_CAUTION}",
+        "tripped": f"The learned policy tripped the plant. {_CAUTION}",
+        "runaway": f"The learned policy tripped the plant or let it run away. {_CAUTION}",
+        "mismatch": "With no exploration, the plant did not settle at the equilibrium under the "
+        f"learned policy. {_CAUTION}",
+    }
+)
 FINDINGS = REASONS | {
     "earned": "In its trials the policy earned no less than the one before it, or than "
     "initial_policy. No trial was long and calm enough to show that it settles.",

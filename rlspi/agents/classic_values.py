@@ -9,8 +9,6 @@ That is the fixed-point (LSTD) form of equation 6. The next state is only ever a
 noise averages out; in the printed form it is part of the regressor, and biases theta.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import lru_cache
 from math import sqrt

@@ -1,7 +1,5 @@
 """Test signals for a plant of unknown gain: random steps that grow while the outputs have room."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

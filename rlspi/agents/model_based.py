@@ -1,7 +1,5 @@
 """The default learner, with nothing to tune."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
@@ -21,7 +19,7 @@ from rlspi.design.episodes import OWN
 from rlspi.design.evidence import Evidence
 from rlspi.design.outcome import Candidate, DesignError, Standing
 from rlspi.design.propose import action_values, propose
-from rlspi.errors import LearningError
+from rlspi.errors import Cause, LearningError
 from rlspi.model import Model
 from rlspi.model.identified import Identified
 from rlspi.model.terms import monomials
@@ -34,7 +32,7 @@ from rlspi.task import Task
 REACH = 2
 FIRST_IMPROVEMENT = 250
 # These causes say that the data is too poor to judge by, not that a policy is bad.
-NO_EVIDENCE = ("samples", "excitation")
+NO_EVIDENCE = (Cause.SAMPLES, Cause.EXCITATION)
 # The noise that nobody chose, in half-widths of the actions: at first, and once there is a
 # regulator, as samples near its own actions are then worth the most.
 EXPLORATION, REGULATOR_EXPLORATION = 0.8, 0.4
@@ -120,7 +118,7 @@ class RLSPI(Agent):
         self._heed_supervisor()
         if self._verdicts:
             return self._verdicts[-1]
-        return Verdict(False, "untried", "No improvement has run yet.")
+        return Verdict(False, Cause.UNTRIED, "No improvement has run yet.")
 
     @property
     def model(self) -> Model:
@@ -167,7 +165,7 @@ class RLSPI(Agent):
                     policy, self._model = Policy(self._task, outcome.law, passed=True), model
                     takeover.adopt(policy, outcome.claim, outcome.open_loop_is_safe)
                 elif takeover.policy.passed and outcome.cause not in NO_EVIDENCE:
-                    sequel = takeover.revoke(is_offset=outcome.cause == "equilibrium")
+                    sequel = takeover.revoke(is_offset=outcome.cause == Cause.EQUILIBRIUM)
                     reason = f"{verdict.reason} The learned policy is revoked. {sequel}"
                     verdict = replace(verdict, reason=reason)
                 if outcome.challenger is not None:
@@ -306,7 +304,7 @@ class RLSPI(Agent):
         every, steps = self._settings["improve_every"], self._core.steps
         if every == "auto":
             every = FIRST_IMPROVEMENT << max(0, (steps // FIRST_IMPROVEMENT).bit_length() - 1)
-            if self._verdicts and self._verdicts[-1].cause == "frontier":
+            if self._verdicts and self._verdicts[-1].cause == Cause.FRONTIER:
                 every = FIRST_IMPROVEMENT  # each scout goes only a little beyond the data
             every = round(min(every, max(FIRST_IMPROVEMENT, self._memory / 2)))
         self._core.due = NEVER if every is None else (steps // every + 1) * every

@@ -1,7 +1,5 @@
 """The parts of a `Tracker` whose memory is a few numbers and arrays of fixed shape."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

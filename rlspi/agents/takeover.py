@@ -9,8 +9,6 @@ the user's controller to protect, it must have done its task on the model, and i
 whatever would revoke a policy.
 """
 
-from __future__ import annotations
-
 import threading
 from math import log
 from typing import Any
@@ -21,23 +19,26 @@ from rlspi._ext.moments import MomentLearner
 from rlspi._ext.supervisor import Supervisor
 from rlspi.design.outcome import Challenger, Claim, show
 from rlspi.design.verify import Incident
+from rlspi.errors import Cause
 from rlspi.policy import Policy
 from rlspi.task import Task
 
-TOLERANCES = {
-    # A termination within this many half-widths of the target is no trip.
-    "trip_radius": 0.15,
-    # A state this far from where the last step ended starts a new trial.
-    "jump": 0.25,
-    # In mid-trial, a policy answers for a failure after this many steps with no exploration.
-    "least_calm": 32,
-    # Failures beyond twice the known rate, which starts at one in this many steps.
-    "most_excess": 5,
-    "prior_steps": 20,
-    # This many windows in a row are too far off, and by over this share of the one before.
-    "most_strikes": 3,
-    "decay": 0.8,
-}
+TOLERANCES = frozendict(
+    {
+        # A termination within this many half-widths of the target is no trip.
+        "trip_radius": 0.15,
+        # A state this far from where the last step ended starts a new trial.
+        "jump": 0.25,
+        # In mid-trial, a policy answers for a failure after this many steps with no exploration.
+        "least_calm": 32,
+        # Failures beyond twice the known rate, which starts at one in this many steps.
+        "most_excess": 5,
+        "prior_steps": 20,
+        # This many windows in a row are too far off, and by over this share of the one before.
+        "most_strikes": 3,
+        "decay": 0.8,
+    }
+)
 # A window has at least this many steps. Over it a state may be this many half-widths off on
 # average, plus its jitter, and may swing by this many, plus this many times its jitter.
 LEAST_WINDOW, OFFSET, SPREAD, JITTERS = 128, 0.05, 0.2, 3.0
@@ -45,12 +46,14 @@ LEAST_WINDOW, OFFSET, SPREAD, JITTERS = 128, 0.05, 0.2, 3.0
 PROVEN = 4.6
 # A challenger has the steps of this many whole episodes, before trials are as usual again.
 TRIAL_EPISODES = 4
-CAUSES = {
-    "tripped": "tripped",
-    "runaway": "runaway",
-    "oscillates": "mismatch",
-    "offset": "mismatch",
-}
+CAUSES = frozendict(
+    {
+        "tripped": Cause.TRIPPED,
+        "runaway": Cause.RUNAWAY,
+        "oscillates": Cause.MISMATCH,
+        "offset": Cause.MISMATCH,
+    }
+)
 
 
 def new_supervisor(task: Task, has_initial: bool) -> Supervisor:
@@ -230,7 +233,7 @@ class Takeover:
         if facts["start"] is None:
             if samples - facts["samples"] >= min(facts["samples"], memory):
                 return None
-            return Incident(self._revoked.law, facts["cause"], facts["account"], None, True)
+            return Incident(self._revoked.law, Cause(facts["cause"]), facts["account"], None, True)
         baseline = record["baseline_failures"], record["baseline_steps"]
         own = (
             (facts["failures"], facts["steps"]),
@@ -238,7 +241,9 @@ class Takeover:
         )
         is_proven = bool(facts["was_calm"]) or any(_fails_more(each, baseline) for each in own)
         start = np.array(facts["start"], float)
-        return Incident(self._revoked.law, facts["cause"], facts["account"], start, is_proven)
+        return Incident(
+            self._revoked.law, Cause(facts["cause"]), facts["account"], start, is_proven
+        )
 
     def inherit_incident(self, other: Takeover) -> None:
         if other._incident is not None:

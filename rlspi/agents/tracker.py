@@ -1,7 +1,5 @@
 """`Tracker`: from a log or a rig to a set-point controller."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +15,7 @@ from rlspi.agents.tracking_loop import TrackingLoop
 from rlspi.design.outcome import DesignError
 from rlspi.design.tracking.evidence import OUTSIDE, Evidence
 from rlspi.design.tracking.tuning import Design, best_design
-from rlspi.errors import LearningError
+from rlspi.errors import Cause, LearningError
 from rlspi.model import Model
 from rlspi.model.identification import read_signals
 from rlspi.model.trials import as_trials
@@ -25,6 +23,8 @@ from rlspi.policy.tracking import TrackingPolicy
 from rlspi.policy.tracking_law import MOST_MISSING
 from rlspi.results import Verdict
 from rlspi.tracking_task import TrackingTask
+lazy from rlspi.tracking_checkpoint import save
+lazy from rlspi.tracking_plots import tuning_figure
 
 # With no controller to work through, `learn` tries for one after these shares of its steps.
 ATTEMPTS = 0.35, 0.65
@@ -33,7 +33,7 @@ SELDOM = 0.05
 # A run of this many steps has holds of the usual length, and a longer one has longer holds.
 USUAL_STEPS = 3000
 # These causes say nothing against a policy that has passed.
-LACKS = "samples", "excitation", "coverage"
+LACKS = Cause.SAMPLES, Cause.EXCITATION, Cause.COVERAGE
 
 
 class Tracker(TrackingLoop):
@@ -182,7 +182,7 @@ class Tracker(TrackingLoop):
                 else "Check that initial_policy holds it over set_point_bounds"
             )
             reason = f"{self._names[i]} ran away to {reading[i]:.5g}, so learn stopped. {remedy}."
-            self._verdict = Verdict(False, "runaway", reason, self._steps, len(self._record))
+            self._verdict = Verdict(False, Cause.RUNAWAY, reason, self._steps, len(self._record))
             raise LearningError(str(self._verdict))
 
     def improve(self) -> Verdict:
@@ -239,8 +239,6 @@ class Tracker(TrackingLoop):
 
     def plot(self) -> Any:
         """A Matplotlib figure: the model's fit, and the predicted set-point and load responses."""
-        from rlspi.tracking_plots import tuning_figure
-
         with self._lock:
             evidence = Evidence.of(self._task, *self._record.contents(), self._names)
             policy, model, found = self.policy, self._model, self._design
@@ -250,8 +248,6 @@ class Tracker(TrackingLoop):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole tracker to one file, atomically. `rlspi.load` resumes it."""
-        from rlspi.tracking_checkpoint import save
-
         save(self, path)
 
     def __repr__(self) -> str:

@@ -1,12 +1,10 @@
 """A `Tracker`'s real loop: who acts at each step, what is recorded, and when to revoke."""
 
-from __future__ import annotations
-
 import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +15,7 @@ from rlspi.agents.watch import Watch
 from rlspi.data.recording import Recording
 from rlspi.design.tracking.evidence import OUTSIDE
 from rlspi.design.tracking.tuning import Design
-from rlspi.errors import LearningError
+from rlspi.errors import Cause, LearningError
 from rlspi.model import Model
 from rlspi.policy.tracking import Controller, MissingReadingWarning, TrackingPolicy
 from rlspi.policy.tracking_law import FARTHEST
@@ -28,8 +26,7 @@ from rlspi.tracking_task import TrackingTask
 # A controller that takes over in mid-run first reads this many of the latest rows.
 WARM_UP = 256
 
-InitialPolicy = Callable[[Array, Array, Array], ArrayLike]
-Loop = TypeVar("Loop", bound="TrackingLoop")
+type InitialPolicy = Callable[[Array, Array, Array], ArrayLike]
 
 
 class TrackingLoop:
@@ -57,7 +54,7 @@ class TrackingLoop:
         usual = [name for pair in sizes for name in numbered(*pair)]
         self._names = list(as_names(names, len(usual), "names") or usual)
         self._record, self._excitation = Recording(len(self._names)), Excitation(task, self._rng)
-        self._verdict = Verdict(False, "samples", "There is no data yet: call fit or learn.")
+        self._verdict = Verdict(False, Cause.SAMPLES, "There is no data yet: call fit or learn.")
         self._design: Design | None = None
         self._policy: TrackingPolicy | None = None
         self._model: Model | None = None
@@ -297,13 +294,13 @@ class TrackingLoop:
 
     @classmethod
     def from_state(
-        cls: type[Loop],
+        cls,
         task: TrackingTask,
         initial_policy: InitialPolicy | None,
         header: dict[str, Any],
         arrays: dict[str, Any],
         policy: TrackingPolicy | None,
-    ) -> Loop:
+    ) -> Self:
         """The tracker that `to_state` described."""
         self, m = cls(task, 0, initial_policy, names=header["names"]), task.n_actions
         width = len(self._names)

@@ -1,7 +1,5 @@
 """What a learned tracking controller really does outranks its model: this finds where it fails."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

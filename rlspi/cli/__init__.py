@@ -1,7 +1,5 @@
 """The command line. Each command is a module with `add_parser` and `run`."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import pkgutil

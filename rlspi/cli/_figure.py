@@ -1,7 +1,5 @@
 """The figure that a command draws."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """What the commands that read logs share."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import warnings
@@ -9,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+lazy from rlspi.logs import LogWarning
 
 
 def log_parser(commands: Any, name: str, about: str, details: str) -> Any:
@@ -35,8 +35,6 @@ def check_targets(args: argparse.Namespace) -> None:
 @contextmanager
 def printing_omissions() -> Iterator[None]:
     """Print what was left out of the logs as plain lines, even if no policy passes."""
-    from rlspi.logs import LogWarning
-
     with warnings.catch_warnings():
         usual = warnings.showwarning
 

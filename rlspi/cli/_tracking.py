@@ -1,7 +1,5 @@
 """How the commands that make a `Tracker` end."""
 
-from __future__ import annotations
-
 import argparse
 
 from rlspi import LearningError, Tracker

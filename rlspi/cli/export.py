@@ -1,9 +1,9 @@
 """`rlspi export`: the policy of a checkpoint, as C."""
 
-from __future__ import annotations
-
 import argparse
 from typing import Any
+
+lazy from rlspi.checkpoint import load_policy
 
 
 def add_parser(commands: Any) -> None:
@@ -18,8 +18,6 @@ def add_parser(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rlspi.checkpoint import load_policy
-
     policy = load_policy(args.checkpoint)
     if not (policy.passed or args.force):
         raise ValueError(

@@ -1,7 +1,5 @@
 """`rlspi fit`: from recordings to a checkpoint."""
 
-from __future__ import annotations
-
 import argparse
 from typing import Any
 
@@ -10,6 +8,7 @@ import numpy as np
 from rlspi import RLSPI, Task
 from rlspi._validation import Array
 from rlspi.cli._logs import check_targets, log_parser, printing_omissions
+lazy from rlspi.logs import survey
 
 ABOUT = "Learn a controller from recordings, print the verdict and write a checkpoint."
 DETAILS = """\
@@ -54,8 +53,6 @@ def add_parser(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rlspi.logs import survey
-
     n, m = len(args.states), len(args.actions)
     _check_options(args, n, m)
     unbounded = args.state_bounds is None or args.action_bounds is None

@@ -1,7 +1,5 @@
 """`rlspi identify`: from recordings to a model's equations and a figure."""
 
-from __future__ import annotations
-
 import argparse
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`rlspi learn`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import pkgutil
@@ -13,6 +11,7 @@ from typing import Any
 
 from rlspi import RLSPI, LearningError, Plant, Tracker, plants, rigs
 from rlspi.cli import _figure, _tracking
+lazy from rlspi.plotting import learning_figure
 
 STEPS, STEPS_WITHOUT_EQUILIBRIUM = 2000, 5000
 
@@ -82,8 +81,6 @@ def run(args: argparse.Namespace) -> int:
     print(agent.verdict)
     if args.save:
         print(f"Checkpoint: {args.save}")
-
-    from rlspi.plotting import learning_figure
 
     _figure.write(args, lambda: learning_figure(agent.history, agent.policy, plant))
     return 0

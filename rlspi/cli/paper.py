@@ -1,7 +1,5 @@
 """`rlspi paper`."""
 
-from __future__ import annotations
-
 import argparse
 from time import perf_counter
 from typing import Any

@@ -1,7 +1,5 @@
 """`rlspi tune`: from the log of a loop to a set-point controller."""
 
-from __future__ import annotations
-
 import argparse
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """A bounded record of a loop's rows (outputs, inputs), in unbroken trials and the user's units."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi._validation import Array, Indices

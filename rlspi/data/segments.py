@@ -1,7 +1,5 @@
 """Runs of consecutive samples, in scaled units."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

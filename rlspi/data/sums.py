@@ -1,7 +1,5 @@
 """The layout of RLSPI's statistics, and what can be done with a copy of them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import lru_cache
 

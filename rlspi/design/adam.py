@@ -1,7 +1,5 @@
 """Adam, for gradients through runs of a model."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi._validation import Array

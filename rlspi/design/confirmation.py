@@ -1,7 +1,5 @@
 """Whether further data only confirms a regulator's model, so that a new design would repeat it."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi._monomials import keys

@@ -1,9 +1,5 @@
 """Why a steady state cannot be held, in terms of the state or the action at fault."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from rlspi._ext.doubling import radius
@@ -13,9 +9,8 @@ from rlspi.design import lqr
 from rlspi.design.operating_point import TOLERANCE, convex, newton_step
 from rlspi.design.outcome import DesignError, show
 from rlspi.design.problem import Trial
-
-if TYPE_CHECKING:
-    from rlspi.design.regulation import Regulation
+from rlspi.errors import Cause
+lazy from rlspi.design.regulation import Regulation
 
 # The cost is looked at in this many points, over this share of the bounds, and with actions up to
 # this many times their usual size, as their bounds may be far wider than the plant is ever given.
@@ -47,13 +42,13 @@ def typical_cost(problem: Regulation) -> float:
     costs = problem.terms.features(z) @ problem.weights[n]
     if (typical := float(np.abs(costs).mean())) < FLAT:
         raise DesignError(
-            "reward",
+            Cause.REWARD,
             "The reward does not depend on the state or the action, so no policy is better than "
             "another. Give one that peaks where the plant should be held.",
         )
     if (costs < 0).mean() > WRONG_SIGN:
         raise DesignError(
-            "reward",
+            Cause.REWARD,
             "The reward is higher away from the equilibrium than at it. Rewards are maximised: if "
             "this is a cost, change its sign.",
         )
@@ -66,7 +61,7 @@ def check_curvature(problem: Regulation) -> None:
     if values[0] < -DOWNWARD * problem.typical:
         worst = problem.task.describe(int(np.abs(vectors[problem.measured, 0]).argmax()))
         raise DesignError(
-            "reward",
+            Cause.REWARD,
             f"The reward rises as {worst} leaves the equilibrium, so holding it is not "
             "best. Rewards are maximised: if this is a cost, change its sign, and check the sign "
             "of each term.",
@@ -86,7 +81,7 @@ def _least_reached(problem: Regulation) -> tuple[float, str]:
 
 def unstabilisable(problem: Regulation) -> DesignError:
     return DesignError(
-        "unstabilisable",
+        Cause.UNSTABILISABLE,
         "By the data, the plant cannot be stabilised: near the equilibrium it has a mode that does "
         f"not decay, mostly in {_least_reached(problem)[1]}, and the actions do not reach it.",
     )
@@ -98,7 +93,7 @@ def check_stable(problem: Regulation) -> None:
     if _least_reached(problem)[0] < UNREACHED:
         raise unstabilisable(problem)
     raise DesignError(
-        "discount",
+        Cause.DISCOUNT,
         f"With discount={problem.discount:g}, the optimal policy lets the plant drift away, "
         "because the cost of that comes too late to count. Raise the discount towards 1.",
     )
@@ -115,7 +110,7 @@ def check_coverage(problem: Regulation) -> None:
     if (gaps > allowed).any():
         i = int(np.argmax(gaps / allowed))
         raise DesignError(
-            "equilibrium",
+            Cause.EQUILIBRIUM,
             f"The data never comes nearer to the set point of {task.describe(i)}, "
             f"{problem.centre[i]:.5g}, than {gaps[i] * task.scaling.half_width[i]:.3g}, so it "
             "shows nothing of the plant there. Gather data around it.",
@@ -141,7 +136,7 @@ def _contradiction(problem: Regulation, offset: Array, worst: int) -> DesignErro
     is_plain = model.system.is_linear or (np.abs(problem.drift[:p]) > SURE * error).any()
     source = "The data" if is_plain else "The identified model, which may be too rough there,"
     return DesignError(
-        "equilibrium",
+        Cause.EQUILIBRIUM,
         f"{source} contradicts the equilibrium: x = {show(centre[:p])} does not stay put under "
         f"u = {show(centre[p:])}, and {task.describe(worst)} would settle "
         f"{offset[worst] * task.scaling.half_width[worst]:.3g} from it. Correct it, or give "
@@ -176,7 +171,7 @@ def check_declared(problem: Regulation) -> None:
     if np.abs(moved).max() > 2 * TOLERANCE and step @ hessian @ step / 2 > BETTER * problem.typical:
         better = centre + unit * moved
         raise DesignError(
-            "equilibrium",
+            Cause.EQUILIBRIUM,
             f"The reward prefers another steady state to the equilibrium, near x = "
             f"{show(better[:p])}, u = {show(better[p:])}. Make the reward peak at the "
             "equilibrium, or leave equilibrium out to hold the best one.",
@@ -187,7 +182,7 @@ def check_steady_input(problem: Regulation, closed: Array) -> None:
     if not problem.is_declared and (offset := _offset_spread(problem, closed)).max() > MOST_OFFSET:
         i, task = int(offset.argmax()), problem.task
         raise DesignError(
-            "uncertain",
+            Cause.UNCERTAIN,
             f"The data does not determine the steady input well enough: {task.describe(i)} could "
             f"settle {offset[i] * task.scaling.half_width[i]:.3g} from its target. Give the steady "
             "input, or gather more data near the target.",
@@ -207,7 +202,7 @@ def divergence(problem: Regulation, trial: Trial) -> DesignError:
     else:
         fault = f"{problem.describe_side(side)}, far beyond the data"
     return DesignError(
-        "unstabilisable",
+        Cause.UNSTABILISABLE,
         f"No policy was found that stabilises the plant across state_bounds. The best converges "
         f"from {trial.held:.0%} of the initial conditions in their inner {problem.cover:.0%}; from "
         f"the others, {fault}. Widen action_bounds, narrow the bounds of the states that start too "

@@ -1,7 +1,5 @@
 """What a global law really did: the recorded episodes in which it chose the actions."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

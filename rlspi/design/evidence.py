@@ -1,7 +1,5 @@
 """What an agent's data shows of the plant and of its reward, worked out on demand."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +9,7 @@ from rlspi.data.segments import Segments
 from rlspi.data.sums import Layout, Statistics
 from rlspi.design.manifold import Manifold
 from rlspi.design.outcome import DesignError
+from rlspi.errors import Cause
 from rlspi.model import excitation
 from rlspi.model.identified import Identified
 from rlspi.model.regression import GLOBAL_TERMS, Moments, choose_terms, row_terms
@@ -49,7 +48,7 @@ class Evidence:
         space, sums, where = layout.space, statistics.sums, layout.where
         linear, quadratic = (int((space.degrees <= top).sum()) for top in (1, 2))
         if sums[0] < (needed := quadratic + 2 * linear):
-            raise DesignError("samples", _too_few(statistics, needed))
+            raise DesignError(Cause.SAMPLES, _too_few(statistics, needed))
         self._moments = Moments(
             monomials(space.variables, space.degree),
             sums.take(where[: space.size, : space.size]),
@@ -140,7 +139,7 @@ class Evidence:
         j = excitation.unexcited_input(moments, n, OWN_NOISE if is_own else excitation.LEAST_FREE)
         if j is not None:
             raise DesignError(
-                "excitation",
+                Cause.EXCITATION,
                 f"No excitation: {task.describe(n + j)} is constant in the data, or follows from "
                 "the state and the other actions, so its effect cannot be told. Add noise or steps "
                 "to it, with `exploration` or in the recording.",
@@ -149,7 +148,7 @@ class Evidence:
         spreads = moments.gram.diagonal()[1 : 1 + n] / moments.samples - means**2
         if (still := spreads < LEAST_MOTION**2).any():
             raise DesignError(
-                "excitation",
+                Cause.EXCITATION,
                 f"Too little excitation: {task.describe(int(still.argmax()))} varies by under "
                 f"{LEAST_MOTION:.0%} of its bounds in the data. Move the plant further, or narrow "
                 "state_bounds.",
@@ -157,7 +156,7 @@ class Evidence:
         if not len(self.probes) and self.two_valued.any():
             name = task.describe(int(self.two_valued.argmax()))
             raise DesignError(
-                "excitation",
+                Cause.EXCITATION,
                 f"The weight of {name} in the reward cannot be told, "
                 "as it takes only two values in the data. Record a third level, or give the reward "
                 "as a function: fit(..., rewards=function).",

@@ -1,7 +1,5 @@
 """The problem of going where the data ends, for a reward that may lie beyond."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

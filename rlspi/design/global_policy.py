@@ -5,8 +5,6 @@ a new law is first a challenger, and passes at a later improvement, if its real 
 Elsewhere it passes on the model, unless real episodes have already belied that.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +18,7 @@ from rlspi.design.outcome import Candidate, Challenger, DesignError, Standing
 from rlspi.design.reaching import IGNORED, Reaching
 from rlspi.design.training import train
 from rlspi.design.verify import Incident, verify
+from rlspi.errors import Cause
 from rlspi.policy.laws import GLOBAL_ACTIONS, GLOBAL_STATES, ControlLaw, LookaheadLaw, NetworkLaw
 
 # The sign of the reward is wrong if the cost bends down by this share of its spread, and up by
@@ -43,9 +42,9 @@ def propose(
     _check_task(problem)
     if problem.is_blind or (standing.may_scout and standing.can_try and is_advancing(problem)):
         error = (
-            DesignError("reward", NEVER_SEEN)
+            DesignError(Cause.REWARD, NEVER_SEEN)
             if problem.is_blind
-            else DesignError("frontier", RISING)
+            else DesignError(Cause.FRONTIER, RISING)
         )
         error.challenger = _scout(problem, standing)
         raise error
@@ -103,16 +102,16 @@ def _unproven(problem: Reaching, candidate: Candidate, refutation: Record | None
         f"{OWN / 2:.1%} of the actions' range."
     )
     if refutation is None:
-        return DesignError("unproven", reason, candidate.held)
+        return DesignError(Cause.UNPROVEN, reason, candidate.held)
     reason = f"The last policy did its task in only {refutation}. {reason}"
-    return DesignError("mismatch", reason, candidate.held)
+    return DesignError(Cause.MISMATCH, reason, candidate.held)
 
 
 def _check_size(evidence: Evidence) -> None:
     p, m = evidence.task.n_states, evidence.task.n_actions
     if p > GLOBAL_STATES or m > GLOBAL_ACTIONS:
         raise DesignError(
-            "size",
+            Cause.SIZE,
             f"This task needs a global policy, which is limited to {GLOBAL_STATES} states and "
             f"{GLOBAL_ACTIONS} actions; it has {p} and {m}. Give independent "
             "states, an equilibrium and a reward that peaks there, to learn a regulator.",
@@ -121,17 +120,19 @@ def _check_size(evidence: Evidence) -> None:
 
 def _check_task(problem: Reaching) -> None:
     if not (problem.limits[0] < problem.limits[1]).all():
-        raise DesignError("excitation", "The data lies outside state_bounds. Check their units.")
+        raise DesignError(
+            Cause.EXCITATION, "The data lies outside state_bounds. Check their units."
+        )
     if problem.boundaries is None:
         raise DesignError(
-            "terminal",
+            Cause.TERMINAL,
             "Episodes end among states that they also pass through, so the endings cannot be "
             "predicted. They must come from single states crossing thresholds, and a time limit "
             "must not be given as termination.",
         )
     if not problem.goals.any() and _rewards_leaving(problem):
         raise DesignError(
-            "reward",
+            Cause.REWARD,
             "The reward only rises towards the ends of state_bounds. Rewards are maximised: if "
             "this is a cost, change its sign.",
         )

@@ -1,7 +1,5 @@
 """Linear closed loops: the best gain on the measured states alone, and the margins of a gain."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi._ext.doubling import radius

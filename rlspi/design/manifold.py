@@ -1,7 +1,5 @@
 """The equations that tie the states together, as cos^2 + sin^2 = 1 does."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

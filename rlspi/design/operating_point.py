@@ -1,13 +1,12 @@
 """The steady state to regulate to: declared, or the cheapest that the model can hold."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi._points import spread
 from rlspi._validation import Array
 from rlspi.design.outcome import DesignError, show
 from rlspi.design.problem import ControlProblem
+from rlspi.errors import Cause
 from rlspi.model.terms import Terms
 
 # Two steady states this close, in half-widths, count as the same.
@@ -73,7 +72,7 @@ def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) 
     best = points[np.argmin(merits + TIE * np.square(points - middle).sum(1))]
     if not np.isfinite(merits).any():
         raise DesignError(
-            "equilibrium",
+            Cause.EQUILIBRIUM,
             "The identified model has no steady state within the bounds, so there is no "
             "equilibrium to hold. Check the bounds, or gather data nearer to one.",
         )
@@ -90,7 +89,7 @@ def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) 
             nearest = show(gaps[np.argmin(gaps.max(1))] * task.scaling.half_width[:p])
             reason += f"The data never comes nearer to the set point than {nearest}. "
         raise DesignError(
-            "equilibrium",
+            Cause.EQUILIBRIUM,
             f"{reason}Gather data that rests near it. If the plant truly cannot hold it, move it "
             "or widen action_bounds.",
         )

@@ -1,17 +1,16 @@
 """The two ways in which an improvement ends."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from rlspi._validation import Array
+from rlspi.errors import Cause
 from rlspi.policy.laws import ControlLaw
 
 
 class DesignError(Exception):
     """No policy passed. `cause` is one word, and `reason` says what to change."""
 
-    def __init__(self, cause: str, reason: str, held: float | None = None) -> None:
+    def __init__(self, cause: Cause, reason: str, held: float | None = None) -> None:
         super().__init__(reason)
         self.cause, self.reason, self.held = cause, reason, held
         self.challenger: Challenger | None = None

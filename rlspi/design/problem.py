@@ -1,12 +1,10 @@
 """A model, a cost and limits, with one rollout."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +25,6 @@ OUTWARD = np.array([[-1], [1]])
 NEGLIGIBLE = 2e-3
 # Terminal boundaries must account for all but this share of the endings.
 MOST_UNEXPLAINED = 0.2
-
-Problem = TypeVar("Problem", bound="ControlProblem")
 
 
 class Runs(NamedTuple):
@@ -166,7 +162,7 @@ class ControlProblem:
         costs: Array = first[:, n] + self.discount * np.where(beyond.any((1, 2)), exits, later)
         return costs
 
-    def ensemble(self: Problem) -> Iterator[Problem]:
+    def ensemble(self) -> Iterator[Self]:
         """The same problem, on other models that fit the data nearly as well."""
         own = self.model.system.weights
         for weights in self.model.ensemble:

@@ -1,7 +1,5 @@
 """Choose the kind of policy that the task calls for: a regulator, or a global one."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from rlspi._validation import Array
@@ -11,6 +9,7 @@ from rlspi.design.outcome import Candidate, DesignError, Standing
 from rlspi.design.reaching import Reaching
 from rlspi.design.regulation import Regulation
 from rlspi.design.verify import Incident, verify
+from rlspi.errors import Cause
 from rlspi.policy.laws import GLOBAL_STATES, ControlLaw, LookaheadLaw, NetworkLaw
 
 
@@ -25,7 +24,7 @@ def propose(
         return global_policy.propose(evidence, standing, initial, incident)
     if evidence.states_are_tied:
         raise DesignError(
-            "tied",
+            Cause.TIED,
             "The states depend on one another in the data, as a cosine and its sine do, so they "
             "do not fill their bounds. Give a discount below 1, such as 0.99, to learn a global "
             "policy. Or remove the dependent states, or excite them apart.",
@@ -35,7 +34,7 @@ def propose(
         return verify(problem, regulator.design(problem, standing.learned), initial, incident)
     except DesignError as first:
         # A discount that prefers drifting away does so for a global policy too.
-        if not _may_be_global(evidence) or first.cause == "discount":
+        if not _may_be_global(evidence) or first.cause == Cause.DISCOUNT:
             raise
         try:
             wary = replace(standing, may_scout=False)
@@ -45,7 +44,7 @@ def propose(
             if second.challenger is not None and second.challenger.claim is not None:
                 raise
             second.challenger = None
-            raise (second if second.cause == "reward" else first) from None
+            raise (second if second.cause == Cause.REWARD else first) from None
 
 
 def action_values(evidence: Evidence, law: ControlLaw, z: Array) -> Array:

@@ -1,7 +1,5 @@
 """The problem of a discounted task with no useful steady state: a swing-up, or a goal."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 
@@ -17,6 +15,7 @@ from rlspi.data.segments import breaks
 from rlspi.design.evidence import Evidence
 from rlspi.design.outcome import Candidate, Claim, DesignError, show
 from rlspi.design.problem import OUTWARD, ControlProblem, Runs, Trial
+from rlspi.errors import Cause
 from rlspi.model.identified import Identified
 from rlspi.model.reward import Cost
 from rlspi.policy.laws import ControlLaw, LookaheadLaw, NetworkLaw
@@ -248,7 +247,7 @@ class Reaching(ControlProblem):
             else ""
         )
         return DesignError(
-            "unstabilisable",
+            Cause.UNSTABILISABLE,
             f"On the identified model, the best global policy found {self._deed} from only "
             f"{trial.held:.0%} of the initial conditions{fault}. Gather more data, widen "
             "action_bounds, or raise the discount so that a slow drift counts.",

@@ -4,8 +4,6 @@ A reward may have a slope there, which the costate balances. Adding the costate 
 state to the cost removes that slope, and changes every policy's return alike.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 
@@ -23,6 +21,7 @@ from rlspi.design.evidence import Evidence
 from rlspi.design.operating_point import Derivatives, convex, costate_map, find_operating_point
 from rlspi.design.outcome import Candidate, Claim, DesignError, show
 from rlspi.design.problem import OUTWARD, ControlProblem, Runs, Trial
+from rlspi.errors import Cause
 from rlspi.policy.laws import ControlLaw, PolynomialLaw
 
 # The initial conditions of `verify` cover this share of the region that the data covers. There
@@ -238,7 +237,7 @@ class Regulation(ControlProblem):
     def linear(self) -> Linear:
         if (found := self.gain_for(self.state_feedback[1])) is None:
             raise DesignError(
-                "unstabilisable",
+                Cause.UNSTABILISABLE,
                 "No feedback on the measured states alone was found that stabilises the plant, "
                 "although feedback on all of its states would.",
             )

@@ -1,7 +1,5 @@
 """The designer of a regulator: from the best of a few linear laws, by the gradient."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

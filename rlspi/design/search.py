@@ -5,8 +5,6 @@ fitting the policy to those actions is one least-squares solve. Its matrix is ke
 iterations, and L-BFGS corrects it for what changes: saturation, curvature and the states visited.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace

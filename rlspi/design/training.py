@@ -5,8 +5,6 @@ at all. The critic carries that back. Runs go on from where they were, and now a
 from a visited state, so that both networks learn where the policy goes and where it may be put.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi._ext.actor_critic import N_LANES, ActorCritic

@@ -5,8 +5,6 @@ no control and of the user's controller, do the same on the model's ensemble, an
 policy that has failed on the real plant.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -16,6 +14,7 @@ import numpy as np
 from rlspi._validation import Array
 from rlspi.design.outcome import Candidate, DesignError
 from rlspi.design.problem import ControlProblem, Trial
+from rlspi.errors import Cause
 from rlspi.policy.laws import ControlLaw
 
 # Two laws are alike if their actions differ by less than this share of their spread.
@@ -34,7 +33,7 @@ class Incident:
     """
 
     law: ControlLaw
-    cause: str
+    cause: Cause
     account: str
     start: Array | None
     is_proven: bool
@@ -72,14 +71,14 @@ def verify(
     for name, baseline in baselines.items():
         if not problem.prefers(trial, baseline):
             raise DesignError(
-                "no_gain",
+                Cause.NO_GAIN,
                 f"The best policy found does no better than {name} on the identified model. More "
                 "data may help; otherwise keep to that.",
                 trial.held,
             )
     if not all(member.bears_out(law, trial, open_loop) for member in problem.ensemble()):
         raise DesignError(
-            "uncertain",
+            Cause.UNCERTAIN,
             "The data is too scarce or too noisy to be sure of any policy: the best one fails on "
             "other models that fit the data as well. Gather more, with stronger excitation and "
             "across the bounds, or narrow them.",
@@ -107,7 +106,7 @@ def _answer_for(
         return bool(runs.sides[0] >= 0 and not problem.goals.flat[runs.sides[0]])
 
     # One runaway may be chance, from a corner that is not claimed. A trip is never worth that.
-    is_real = incident.is_proven or (incident.cause == "tripped" and not fails(baseline))
+    is_real = incident.is_proven or (incident.cause == Cause.TRIPPED and not fails(baseline))
     if is_real and fails(law):
         raise DesignError(
             incident.cause,

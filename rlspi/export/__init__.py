@@ -1,7 +1,5 @@
 """A policy as C99 with no dependencies: one frame, around a body for each form of policy."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable
@@ -15,11 +13,13 @@ from rlspi.policy.laws import ControlLaw, LookaheadLaw, NetworkLaw, PolynomialLa
 from rlspi.policy.tracking import TrackingPolicy
 from rlspi.task import Task
 
-BODIES: dict[type[ControlLaw], Callable[[Any, Task, Real], Body]] = {
-    PolynomialLaw: polynomial.write,
-    NetworkLaw: global_laws.write,
-    LookaheadLaw: global_laws.write,
-}
+BODIES: frozendict[type[ControlLaw], Callable[[Any, Task, Real], Body]] = frozendict(
+    {
+        PolynomialLaw: polynomial.write,
+        NetworkLaw: global_laws.write,
+        LookaheadLaw: global_laws.write,
+    }
+)
 
 
 def write_c(

@@ -1,7 +1,5 @@
 """What the writer of a policy's body works with: the C type of its numbers, and its result."""
 
-from __future__ import annotations
-
 import textwrap
 from dataclasses import dataclass, field
 from typing import Any

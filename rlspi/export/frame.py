@@ -1,7 +1,5 @@
 """What every exported policy has: its header, and the checks and bounds around its body."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi._validation import LARGEST

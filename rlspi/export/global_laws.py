@@ -1,7 +1,5 @@
 """The body of a global law: the library's own Cython, translated, with constant tables."""
 
-from __future__ import annotations
-
 from rlspi._ext.controller import sparse_fields
 from rlspi._ext.poly import Polynomials
 from rlspi.export.dialect import Body, Real, initialiser
@@ -10,7 +8,9 @@ from rlspi.policy.laws import LookaheadLaw, NetworkLaw
 from rlspi.task import Task
 
 # The struct of each law, and its sources.
-SOURCES = {NetworkLaw: ("Layers", "network"), LookaheadLaw: ("Lookahead", "sparse", "lookahead")}
+SOURCES = frozendict(
+    {NetworkLaw: ("Layers", "network"), LookaheadLaw: ("Lookahead", "sparse", "lookahead")}
+)
 
 
 def write(law: NetworkLaw | LookaheadLaw, task: Task, real: Real) -> Body:

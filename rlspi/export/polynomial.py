@@ -1,7 +1,5 @@
 """The body of a `PolynomialLaw`: straight-line code with one product for each monomial."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi._ext.poly import multiplication_plan

@@ -1,7 +1,5 @@
 """A tracking policy as C99: the library's own controller.pxi, with constant tables."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi.export.dialect import Real, initialiser

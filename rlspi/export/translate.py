@@ -9,8 +9,6 @@ that whoever includes it defines, and keeps to the part of Cython that reads the
 - structs that are reached through a pointer, and `and`, `or` and `not` on truth values only.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 import textwrap

@@ -1,7 +1,5 @@
 """The structure and the stationary distribution of a Markov chain."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.sparse import csgraph
 

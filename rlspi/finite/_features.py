@@ -1,7 +1,5 @@
 """The feature matrix Phi, and the paper's Assumption 2: that its columns are independent."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Gymnasium's discrete spaces and toy-text tables, in this package's terms."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The linear systems of policy evaluation, each solved the way that suits its structure."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg

@@ -1,7 +1,5 @@
 """Sources of transitions under a policy: an MDP's table, or a Gymnasium environment."""
 
-from __future__ import annotations
-
 import bisect
 from typing import Any, NamedTuple
 

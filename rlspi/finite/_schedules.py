@@ -1,7 +1,5 @@
 """What watches the outer loop: the back-off that makes it settle, and the test for a cycle."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 

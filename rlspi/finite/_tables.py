@@ -1,10 +1,8 @@
 """Checks and storage of the tables that describe an MDP, a policy or features."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +10,9 @@ from scipy import sparse
 
 from rlspi._validation import Array, as_floats, check_finite
 
-Matrix: TypeAlias = Any
+type Matrix = Any
 """A C-ordered float64 array, or a `csr_array` with 32-bit indices."""
-Mask: TypeAlias = NDArray[np.bool_]
+type Mask = NDArray[np.bool_]
 
 MOST_ENTRIES = 2**31 - 1
 # Admits single precision, and decimals written to six places.

@@ -5,11 +5,9 @@
 where D holds the stationary probability of each pair and P the moves between pairs.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,7 +30,7 @@ from rlspi.finite._tables import (
 )
 from rlspi.finite.mdp import MDP
 
-Method: TypeAlias = Literal["exact", "sarsa", "lstd"]
+type Method = Literal["exact", "sarsa", "lstd"]
 
 # The parts of a sample whose disagreement measures its noise.
 BLOCKS = 8

@@ -1,7 +1,5 @@
 """Exact policy iteration."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi._ext import bellman

@@ -1,7 +1,5 @@
 """Approximate policy iteration: the outer loop of Figure 1 in Perkins and Precup (2002)."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import warnings

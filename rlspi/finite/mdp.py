@@ -6,8 +6,6 @@ A terminal state has value zero. The *restarted chain* goes on from the initial 
 whenever an episode ends; it is the chain that sampling follows.
 """
 
-from __future__ import annotations
-
 import warnings
 from functools import cached_property
 from typing import Any

@@ -4,8 +4,6 @@ Each gives every action `min_probability`, the paper's epsilon, and shares out t
 1 - A epsilon by its own rule. Lipschitz constants are in the Euclidean norm, as in Theorem 1.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

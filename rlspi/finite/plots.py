@@ -1,7 +1,5 @@
 """Plots of a solver's history."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -9,13 +7,15 @@ import numpy as np
 from rlspi._extras import require
 from rlspi._validation import Array
 
-LABELS = {
-    "residual": "residual",
-    "noise": "sampling noise",
-    "change": "change in the policy",
-    "ratio": "contraction ratio",
-    "switched": "actions switched",
-}
+LABELS = frozendict(
+    {
+        "residual": "residual",
+        "noise": "sampling noise",
+        "change": "change in the policy",
+        "ratio": "contraction ratio",
+        "switched": "actions switched",
+    }
+)
 
 
 def plot_history(history: dict[str, Array], title: str, ax: Any = None) -> Any:

@@ -1,7 +1,5 @@
 """Random problems to try the solvers on."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

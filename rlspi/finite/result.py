@@ -1,10 +1,8 @@
 """What the solvers return."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +10,8 @@ from numpy.typing import ArrayLike
 from rlspi._validation import Array, Indices
 from rlspi.finite import plots
 
-Status: TypeAlias = Literal["converged", "cycled", "out of budget"]
-Operator: TypeAlias = Callable[[Array], ArrayLike]
+type Status = Literal["converged", "cycled", "out of budget"]
+type Operator = Callable[[Array], ArrayLike]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

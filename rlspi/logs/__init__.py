@@ -1,7 +1,5 @@
 """Transitions from recordings, in memory that does not grow with their length."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Columns as numbers. A cell that cannot be read becomes NaN, for the caller to report."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

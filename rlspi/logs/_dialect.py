@@ -1,7 +1,5 @@
 """Where a text log's table starts, and how its cells are written."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter

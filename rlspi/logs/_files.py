@@ -1,7 +1,5 @@
 """A log's file, opened by its suffix."""
 
-from __future__ import annotations
-
 import csv
 import gzip
 import io
@@ -68,7 +66,7 @@ DAMAGED = (EOFError, gzip.BadGzipFile, zlib.error)
 def _load(read: Callable[[str], Any], path: Path) -> Any:
     try:
         return read(str(path))
-    except (ImportError, MemoryError, PermissionError):
+    except ImportError, MemoryError, PermissionError:
         raise
     except Exception as error:  # each library has many exceptions of its own for a bad file
         raise ValueError(f"it cannot be read as a {path.suffix} file: {error}") from None

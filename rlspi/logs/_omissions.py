@@ -1,7 +1,5 @@
 """The count of what was left out of some logs, and the one warning that reports it."""
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from collections import Counter

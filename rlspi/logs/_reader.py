@@ -1,7 +1,5 @@
 """The sound rows of some logs, and which of them follow one another."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, pairwise

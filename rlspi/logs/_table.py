@@ -1,7 +1,5 @@
 """Chosen columns of one log as numbers, a chunk at a time, with NaN where a value is missing."""
 
-from __future__ import annotations
-
 import os
 import re
 import unicodedata

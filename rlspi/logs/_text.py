@@ -1,7 +1,5 @@
 """A text log as DataFrames, a chunk at a time, each indexed by its lines' numbers."""
 
-from __future__ import annotations
-
 import io
 import re
 import warnings

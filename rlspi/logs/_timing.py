@@ -1,7 +1,5 @@
 """Which rows of a recording are one sample time apart."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

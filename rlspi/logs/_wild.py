@@ -5,14 +5,12 @@ its width. What stays outside is wild, unless the log shows that it happened: a 
 through other values on its way back, and a pulse of an input moves another column.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 
 from rlspi._validation import Array
 
-Mask = NDArray[np.bool_]
+type Mask = NDArray[np.bool_]
 
 # The share of a column, at each end, that may be wild.
 TAIL = 0.1

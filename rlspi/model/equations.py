@@ -1,7 +1,5 @@
 """A model's equations as text, in the user's units."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """What a set of samples cannot show, told from their sums of products."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -5,8 +5,6 @@ reading on the observer's last state and error, as if those did not depend on th
 repeats. Sensor noise does not bias it either. The rows of hidden states keep their first guess.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

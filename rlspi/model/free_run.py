@@ -3,8 +3,6 @@
 A model that is wrong in part predicts one step best by what spoils its free run.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Which curved terms would pay, judged from the normal equations of an estimate."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """`identify`: from recordings to a model."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -9,12 +7,14 @@ import numpy as np
 from rlspi._ext.gram import extent
 from rlspi._validation import Array, as_positive
 from rlspi.data.segments import Segments
+from rlspi.errors import Cause
 from rlspi.model.excitation import unexcited_input
 from rlspi.model.model import Model
 from rlspi.model.regression import Moments, row_terms
 from rlspi.model.search import LEAST_ROWS, SEARCH_ROWS, Options, search
 from rlspi.model.trials import as_trials
 from rlspi.task import MAX_VARIABLES, Scaling, numbered
+lazy from rlspi.logs import segments
 
 TOP_DEGREE = 5
 # A longer recording is thinned to this many rows, in pieces taken evenly from all of it.
@@ -30,7 +30,7 @@ NEAR_ZERO = 0.5
 class DataError(ValueError):
     """The rows cannot give a model. `cause` is that of a verdict."""
 
-    def __init__(self, message: str, cause: str = "excitation") -> None:
+    def __init__(self, message: str, cause: Cause = Cause.EXCITATION) -> None:
         super().__init__(message)
         self.cause = cause
 
@@ -83,8 +83,6 @@ def read_signals(
     encoding: Any,
 ) -> tuple[dict[str, list[Array]], float | None, list[str]]:
     """The unbroken runs of those columns, the sample time and the columns' names."""
-    from rlspi.logs import segments
-
     given = {"outputs": outputs, "actions": actions, "disturbances": disturbances}
     columns = [[] if c is None else [c] if np.ndim(c) == 0 else list(c) for c in given.values()]
     if not (columns[0] and columns[1]):
@@ -113,7 +111,8 @@ def identify_signals(
         raise ValueError(f"{size} outputs and inputs pass the limit of {MAX_VARIABLES} in all")
     if steps < (needed := max(LEAST_ROWS, ROWS_PER_VARIABLE * size)):
         raise DataError(
-            f"Too few rows: these make {steps} steps, and a model needs {needed} or more", "samples"
+            f"Too few rows: these make {steps} steps, and a model needs {needed} or more",
+            Cause.SAMPLES,
         )
     if not (p and m):
         raise ValueError("outputs and actions must each have at least one column")

@@ -1,7 +1,5 @@
 """An identified model as plain arrays."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

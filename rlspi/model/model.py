@@ -1,7 +1,5 @@
 """The public face of an identified model, in the user's units."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +13,7 @@ from rlspi.model.equations import equations
 from rlspi.model.identified import Identified
 from rlspi.model.trials import as_trials
 from rlspi.task import Scaling
+lazy from rlspi.plotting import free_run_figure
 
 # `score` and `plot` take the starting state from this many rows, or this share of a short trial.
 FIRST_ROWS, FIRST_SHARE = 30, 0.25
@@ -139,8 +138,6 @@ class Model:
 
     def plot(self, outputs: Any, actions: Any, disturbances: Any = None) -> Any:
         """Draw a free run against these recordings, and return the Matplotlib figure."""
-        from rlspi.plotting import free_run_figure
-
         runs = self.free_runs(outputs, actions, disturbances)
         return free_run_figure(self, runs, self.score(outputs, actions, disturbances))
 

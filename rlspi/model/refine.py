@@ -4,8 +4,6 @@ Unlike a regression of each reading on the one before, it is not biased by senso
 feedback. An error e costs `limit^2 log(1 + e^2 / limit^2)`, with the outlier limit of its output.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import log
@@ -234,7 +232,7 @@ class Linearised:
             else:
                 half = len(errors) // 2
                 one, other = both(partial(sums, 0, half), partial(sums, half, len(errors)))
-                self.sums, squares, self.pulls = map(np.add, one, other)
+                self.sums, squares, self.pulls = map(np.add, one, other, strict=True)
             if share < 1:
                 self.sums[np.diag_indices(count + 1)] += np.finfo(float).eps
                 stretch = np.sqrt(squares / self.sums.diagonal())

@@ -1,7 +1,5 @@
 """Sparse least squares: the data chooses each target's terms, by an extended BIC."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import log

@@ -1,7 +1,5 @@
 """The cost of a step, as a function of the measured state and the action."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

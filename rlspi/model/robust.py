@@ -1,7 +1,5 @@
 """Sizes of errors that a few spikes cannot move. Errors are in half-widths, one row a sample."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -4,8 +4,6 @@ It predicts each reading from the ones before it and from past inputs, so it hol
 The states are what it predicts of the future (predictor-based subspace identification).
 """
 
-from __future__ import annotations
-
 from math import log
 
 import numpy as np

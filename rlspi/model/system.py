@@ -7,8 +7,6 @@ its own dead time. With e = 0 the model runs free; with the readings it is an ob
 gain starts high, as a Kalman filter's does, and falls to K as it comes to know the state.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import lru_cache
 

@@ -4,8 +4,6 @@ The ramp (i, low, high) is `clip(z[i], low, high) - clip(0, low, high)`. With on
 hinge, which makes a dead zone, a stop or a soft limit. A narrow one is a step, as of dry friction.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache

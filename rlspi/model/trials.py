@@ -1,7 +1,5 @@
 """Recorded signals as the user gives them: arrays, or lists of arrays for several trials."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

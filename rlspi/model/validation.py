@@ -1,7 +1,5 @@
 """Held-out error: how well a model predicts rows that it was not fitted on, many steps ahead."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

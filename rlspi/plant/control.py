@@ -1,7 +1,5 @@
 """A python-control system as a plant, and a policy back as a system."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from scipy import integrate
 
 from rlspi._extras import require
 from rlspi._validation import Array, as_positive
@@ -85,7 +84,7 @@ def _outputs_are_states(system: Any, task: Task) -> bool:
         try:
             with np.errstate(all="ignore"):
                 y = np.ravel(system.output(0, x.copy(), u))
-        except (ArithmeticError, ValueError):
+        except ArithmeticError, ValueError:
             return False  # an output that is undefined here is no state, and learning needs none
         if len(y) < n or not (np.abs(y[:n] - x) <= tolerance).all():
             return False
@@ -117,7 +116,6 @@ def _linear_step(a: Array, b: Array, x: Array, u: Array) -> Array:
 
 def _held_step(system: Any, task: Task, x: Array, u: Array) -> Any:
     """The state after `task.dt` with the input held, in a bounded number of steps."""
-    from scipy import integrate
 
     def derivative(t: float, y: Any) -> Any:
         rate = system.dynamics(t, y, u)

@@ -1,7 +1,5 @@
 """A Gymnasium environment as a plant."""
 
-from __future__ import annotations
-
 import copy
 import math
 import numbers
@@ -24,7 +22,7 @@ UNBOUNDED = 1e30
 # Gymnasium's own bookkeeping, which nothing but a step or a reset changes.
 BOOKKEEPING = ("_elapsed_steps", "_np_random_seed")
 # Gymnasium's wrappers that take several steps for one, and where each keeps the count.
-REPEATERS = {"MaxAndSkipObservation": "_skip", "RepeatAction": "num_repeats"}
+REPEATERS = frozendict({"MaxAndSkipObservation": "_skip", "RepeatAction": "num_repeats"})
 
 
 class _Watch:

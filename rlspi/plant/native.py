@@ -1,18 +1,20 @@
 """Recognise a user's compiled function, and check its signature."""
 
-from __future__ import annotations
-
 import ctypes
 from typing import Any
+
+lazy from scipy import LowLevelCallable
 
 from rlspi._ext.plants import Native, open_capsule
 from rlspi.task import Task
 
-SIGNATURES = {
-    "step": "void (double *, double *, double *)",
-    "reward": "double (double *, double *)",
-    "terminal": "int (double *)",
-}
+SIGNATURES = frozendict(
+    {
+        "step": "void (double *, double *, double *)",
+        "reward": "double (double *, double *)",
+        "terminal": "int (double *)",
+    }
+)
 
 
 def as_function(function: Any, role: str, task: Task) -> Any:
@@ -34,8 +36,6 @@ def as_function(function: Any, role: str, task: Task) -> Any:
 
 
 def _compiled(function: Any, pointer: Any, role: str, sizes: tuple[int, int]) -> Native:
-    from scipy import LowLevelCallable
-
     plain = SIGNATURES[role]
     with_data = plain[:-1] + ", void *)"
     wanted = f"A compiled {role} must have the C signature {plain}, or {with_data}"

@@ -1,7 +1,5 @@
 """The system under control, as the learning loop sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +9,8 @@ from numpy.typing import ArrayLike
 from rlspi._validation import Array
 from rlspi.plant.native import as_function
 from rlspi.task import Task, check_task
+lazy from rlspi.plant.control import control_plant
+lazy from rlspi.plant.gymnasium import GymnasiumPlant
 
 
 class Plant:
@@ -65,8 +65,6 @@ class Plant:
         Bounds default to those of the spaces, and `reward(x, u)` replaces the environment's own.
         The discount defaults to 1 with a reward or an equilibrium given, and otherwise to 0.99.
         """
-        from rlspi.plant.gymnasium import GymnasiumPlant
-
         return GymnasiumPlant(env, state_bounds, action_bounds, reward, equilibrium, discount)
 
     @staticmethod
@@ -74,6 +72,4 @@ class Plant:
         system: Any, task: Task, reward: Callable[[Array, Array], float], dt: float | None = None
     ) -> Plant:
         """A python-control system as a plant. A continuous one is held at zero order for `dt`."""
-        from rlspi.plant.control import control_plant
-
         return control_plant(system, task, reward, dt)

@@ -1,7 +1,5 @@
 """Control laws: the forms of a policy. Each is plain data, from which its kernel is built."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -217,8 +215,10 @@ class FunctionLaw(ControlLaw):
 
 
 # The forms that a checkpoint can hold, by their name there.
-STORED: dict[str, type[ControlLaw]] = {
-    "polynomial": PolynomialLaw,
-    "network": NetworkLaw,
-    "greedy": LookaheadLaw,
-}
+STORED: frozendict[str, type[ControlLaw]] = frozendict(
+    {
+        "polynomial": PolynomialLaw,
+        "network": NetworkLaw,
+        "greedy": LookaheadLaw,
+    }
+)

@@ -1,7 +1,5 @@
 """A feedback controller."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,9 @@ from rlspi._extras import require
 from rlspi._validation import Array, as_floats, check_finite
 from rlspi.policy.laws import ControlLaw, FunctionLaw, PolynomialLaw
 from rlspi.task import Task
+lazy from rlspi.checkpoint import save_policy
+lazy from rlspi.export import write_c
+lazy from rlspi.plant.control import policy_system
 
 
 class Policy(Caller):
@@ -63,8 +64,6 @@ class Policy(Caller):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this policy to one file, atomically. `rlspi.load` reads it."""
-        from rlspi.checkpoint import save_policy
-
         save_policy(self, path)
 
     def to_c(
@@ -75,14 +74,10 @@ class Policy(Caller):
         They define `int NAME_act(const double *x, double *u)`; `dtype="float"` makes it single
         precision.
         """
-        from rlspi.export import write_c
-
         return write_c(self, folder, name, dtype)
 
     def to_control(self, name: str = "policy", inputs: Any = None, outputs: Any = None) -> Any:
         """This policy as a python-control system with these signal names, for `interconnect`."""
-        from rlspi.plant.control import policy_system
-
         return policy_system(require("control", "control"), self, name, inputs, outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:

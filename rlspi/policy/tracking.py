@@ -1,7 +1,5 @@
 """A set-point controller: the immutable policy, and a running copy of it with a memory."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from pathlib import Path
@@ -16,6 +14,8 @@ from rlspi._validation import Array, as_vector, check_finite, frozen
 from rlspi.policy.tracking_law import MOST_MISSING, TrackingLaw
 from rlspi.task import numbered
 from rlspi.tracking_task import TrackingTask
+lazy from rlspi.export import write_c
+lazy from rlspi.tracking_checkpoint import save
 
 STATUSES = "ok", "coasting", "blind"
 
@@ -71,8 +71,6 @@ class TrackingPolicy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this policy to one file, atomically. `rlspi.load` reads it."""
-        from rlspi.tracking_checkpoint import save
-
         save(self, path)
 
     def to_c(
@@ -83,8 +81,6 @@ class TrackingPolicy:
         They define `NAME_state`, `NAME_start`, `NAME_step` and `NAME_applied`; `dtype="float"`
         makes them single precision.
         """
-        from rlspi.export import write_c
-
         return write_c(self, folder, name, dtype)
 
     def to_control(
@@ -183,8 +179,6 @@ class Controller(Stepper):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy and the memory to one file, atomically. `rlspi.load` resumes it."""
-        from rlspi.tracking_checkpoint import save
-
         save(self, path)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,7 +1,5 @@
 """A tracking law as plain data, and the tables that controller.pxi reads."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any

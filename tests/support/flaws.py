@@ -6,8 +6,6 @@ same flawed rig; and *timid* if it is refused although that LQR holds the rig an
 the states and the actions.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 

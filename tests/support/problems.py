@@ -4,8 +4,6 @@ A learner sees only `step`, `cost` and the bounds. `optimum` uses the equations,
 the yardstick and never an input.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

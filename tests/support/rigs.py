@@ -5,8 +5,6 @@ the references in benchmarks/rig_peers.py, never an input. Each `rates` takes th
 delayed actions and the load.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From a loop's recorded rows to a model, or to what the rows lack."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +9,7 @@ import numpy as np
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.design.outcome import DesignError
+from rlspi.errors import Cause
 from rlspi.model import subspace
 from rlspi.model.identification import DataError, identify_signals
 from rlspi.model.model import Model
@@ -114,7 +113,7 @@ class Evidence:
         if fit is not None and (is_poor := (misfit > MISFIT) & (fit < GOOD_FIT)).any():
             i = int(is_poor.argmax())
             raise DesignError(
-                "misfit",
+                Cause.MISFIT,
                 f"The best model found misses part of the dynamics of {model.names[i]}: its "
                 f"held-out fit is {fit[i]:.0f}%, and its error {misfit[i]:.1f} times what the "
                 "latest rows leave open. Record for longer, with dither on the actions.",

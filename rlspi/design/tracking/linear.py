@@ -5,8 +5,6 @@ the moves that are still in their dead time. All are 0 at rest on the set point,
 gain causes an offset, and clipping its move is both the rate limit and the anti-windup.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlspi._riccati import solve_riccati

@@ -1,7 +1,5 @@
 """What a tracking law must do: follow set-point steps and reject loads, with its own observer."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,6 +12,7 @@ from rlspi._validation import Array
 from rlspi.design.outcome import Candidate, Claim, DesignError, show
 from rlspi.design.problem import OUTWARD, Runs, Trial
 from rlspi.design.tracking.linear import loop_margins
+from rlspi.errors import Cause
 from rlspi.model.model import Model
 from rlspi.policy.tracking_law import Frame, TrackingLaw
 from rlspi.tracking_task import TrackingTask
@@ -142,7 +141,7 @@ class TrackingProblem:
             start = found[0] if found else start
         if not found:
             raise DesignError(
-                "unreachable",
+                Cause.UNREACHABLE,
                 f"On the identified model, no action within its bounds holds a set point from "
                 f"{self.span} within the limits. Check action_bounds and the order of the "
                 "outputs, or record the plant nearer to rest at those set points.",
@@ -226,10 +225,10 @@ class TrackingProblem:
     def failure(self, trial: Response) -> DesignError:
         stretch = int(trial.succeeded.argmin())
         cause, deed, remedy = (
-            ("unstable", "diverges", "check that the actions can hold it there"),
-            ("limits", "passes a limit", "widen the limits or max_move"),
-            ("oscillates", "keeps swinging", "raise move_weight"),
-            ("offset", "does not settle", "check that the actions can move it there"),
+            (Cause.UNSTABLE, "diverges", "check that the actions can hold it there"),
+            (Cause.LIMITS, "passes a limit", "widen the limits or max_move"),
+            (Cause.OSCILLATES, "keeps swinging", "raise move_weight"),
+            (Cause.OFFSET, "does not settle", "check that the actions can move it there"),
         )[int(trial.faults[:, stretch].argmax())]
         return DesignError(
             cause,

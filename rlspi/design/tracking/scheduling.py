@@ -4,8 +4,6 @@ Each run starts where the last one ended, with a new set point or load, so that 
 on the states that it brings about itself.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +16,7 @@ from rlspi.design.outcome import DesignError
 from rlspi.design.problem import OUTWARD
 from rlspi.design.tracking import linear
 from rlspi.design.tracking.problem import TrackingProblem
+from rlspi.errors import Cause
 from rlspi.policy.tracking_law import LONGEST_LOOK, TrackingLaw
 
 # Adam takes a number of steps within these, which keeps the runs to this many steps in all.
@@ -68,7 +67,7 @@ class Scheduler:
         ]
         if not gains:
             raise DesignError(
-                "uncontrollable",
+                Cause.UNCONTROLLABLE,
                 "On the identified model, the actions cannot hold the outputs at independent set "
                 "points. Check the order of the outputs, or record larger steps of each action.",
             )

@@ -1,7 +1,5 @@
 """Choose the move weight, the observer and the region, and have the result verified."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -16,6 +14,7 @@ from rlspi.design.tracking.evidence import Evidence
 from rlspi.design.tracking.problem import PATIENCE, RARE, Response, TrackingProblem
 from rlspi.design.tracking.scheduling import Scheduler
 from rlspi.design.verify import verify
+from rlspi.errors import Cause
 from rlspi.model.model import Model
 from rlspi.policy.tracking_law import TrackingLaw
 from rlspi.tracking_task import TrackingTask
@@ -130,7 +129,7 @@ def _region(task: TrackingTask, model: Model, covered: Array) -> Array:
     if (is_narrow := region[1] - region[0] < least).any():
         i, seen = int(is_narrow.argmax()), model.scaling.to_user(covered[:, :k])
         raise DesignError(
-            "coverage",
+            Cause.COVERAGE,
             f"In the data, {model.names[i]} stays within {show(seen[:, i])}, with noise of "
             f"{model.noise[i]:.3g}. That shows too little of its set points, "
             f"{show(task.set_point_range[:, i])}. Record steps across them.",
@@ -167,13 +166,13 @@ def _laws(problem: TrackingProblem, seed: int, is_last_resort: bool) -> Iterator
                     break
     if is_disputed:
         raise DesignError(
-            "uncertain",
+            Cause.UNCERTAIN,
             "The data does not show how the plant answers fast moves: the controllers that suit "
             "the identified model fail on another that fits as well. Record with sharp steps or "
             "dither on the actions" + (", or raise move_weight." if given else "."),
         )
     raise DesignError(
-        "margins",
+        Cause.MARGINS,
         f"No controller found keeps a gain margin of {wanted[0]:g} and a delay margin of "
         f"{wanted[1]:g} steps at every set point from {problem.span}; the best has {best[0]:.3g} "
         f"and {best[1]:.2g}. The plant may be very unstable, or its gain may vanish there. Narrow "
@@ -233,7 +232,7 @@ def _observed(problem: TrackingProblem, law: TrackingLaw) -> list[TrackingLaw]:
             laws.append(replace(law, wander=wander, spread=spread))
     if not laws:
         raise DesignError(
-            "unobservable",
+            Cause.UNOBSERVABLE,
             "On the identified model, the outputs cannot tell a load from the plant's own motion. "
             "Record with larger steps on each action, or add a sensor.",
         )
