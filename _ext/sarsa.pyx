@@ -21,7 +21,13 @@ ctypedef void (*Axpy)(int *, double *, double *, int *, double *, int *) noexcep
 cdef void *blas(str name) except NULL:
     """A cimport would do the same, but every build would first have to install SciPy."""
     capsule = cython_blas.__pyx_capi__[name]
-    return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+    cdef bytes signature = PyCapsule_GetName(capsule)
+    if b"(int *, " not in signature:
+        raise ImportError(
+            f"rlspi calls BLAS with 32-bit integers, but this SciPy's {name} is "
+            f"{signature.decode()}. Install a SciPy that is not built for ILP64, such as PyPI's"
+        )
+    return PyCapsule_GetPointer(capsule, signature)
 
 
 cdef Dot ddot = <Dot>blas("ddot")
