@@ -20,6 +20,13 @@ BODIES: frozendict[type[ControlLaw], Callable[[Any, Task, Real], Body]] = frozen
         LookaheadLaw: global_laws.write,
     }
 )
+# A header of one of these names would be found in place of the standard one.
+STANDARD_HEADERS = re.compile(
+    "assert|complex|ctype|errno|fenv|float|inttypes|iso646|limits|locale|math|setjmp|signal|string"
+    "|std(align|arg|atomic|bit|bool|ckdint|def|int|io|lib|noreturn)|tgmath|threads|time|uchar|wchar"
+    "|wctype|arduino",
+    re.IGNORECASE,
+)
 
 
 def write_c(
@@ -33,6 +40,11 @@ def write_c(
         raise ValueError(
             "name must be up to 64 ASCII letters, digits and underscores, starting with a letter, "
             f"got {name!r:.80}"
+        )
+    if STANDARD_HEADERS.fullmatch(name):
+        raise ValueError(
+            f"name={name!r} would hide the standard header {name}.h; choose another. "
+            'For single precision, give dtype="float"'
         )
     real = Real(dtype)
     if isinstance(policy, TrackingPolicy):

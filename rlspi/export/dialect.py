@@ -102,5 +102,6 @@ def initialiser(value: Any, name: str, real: Real, definitions: list[str]) -> st
     rows = textwrap.fill(
         numbers, 100, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
     )
+    name += "_"  # so that no exported name, such as NAME_start, can be the same
     definitions.append(f"static const {'int' if is_whole else 'real'} {name}[] = {{\n{rows}\n}};")
     return name

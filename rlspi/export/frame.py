@@ -10,6 +10,14 @@ NO_FAST_MATH = """\
 #if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
 #error "This file checks for NaN, so compile it with -fno-fast-math"
 #endif
+#if defined(__clang__)
+/* -fno-honor-nans defines no macro, but shows in that the optimiser knows v != v for any v. */
+__attribute__((used)) static void require_nan(float v)
+{
+    if (__builtin_constant_p(v != v))
+        __asm__(".error \\"This file checks for NaN, so compile it with -fhonor-nans\\"");
+}
+#endif
 """
 
 
