@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlspi._ext.controller import Stepper
-from rlspi._extras import require
 from rlspi._validation import Array, as_vector, check_finite, frozen
 from rlspi.policy.tracking_law import MOST_MISSING, TrackingLaw
 from rlspi.task import numbered
 from rlspi.tracking_task import TrackingTask
 lazy from rlspi.export import write_c
+lazy from rlspi.policy.tracking_system import TrackingSystem
 lazy from rlspi.tracking_checkpoint import save
 
 STATUSES = "ok", "coasting", "blind"
@@ -89,22 +89,17 @@ class TrackingPolicy:
         """A discrete python-control system, from y, the set points and the disturbances to u.
 
         Its state is the controller's memory less that of `start(u_now)`, so it starts from 0.
+        `control.linearize(system, 0, [y, r])` gives its linear form, at rest at those inputs.
         """
-        task, first = self._task, self.start(u_now).memory
+        task = self._task
         sizes = task.n_outputs, task.n_set_points, task.n_disturbances
-
-        def step(state: Array, signals: Array) -> tuple[Array, Array]:
-            controller = Controller.resumed(self, first + state)
-            action = controller(*np.split(np.asarray(signals, float), np.cumsum(sizes)[:2]))
-            return controller.memory - first, action
-
         usual = [each for pair in zip("yrd", sizes, strict=True) for each in numbered(*pair)]
-        system = require("control", "control").nlsys(
-            lambda t, state, signals, params: step(state, signals)[0],
-            lambda t, state, signals, params: step(state, signals)[1],
+        system = TrackingSystem(
+            self,
+            u_now,
             inputs=usual if inputs is None else inputs,
             outputs=list(numbered("u", task.n_actions)) if outputs is None else outputs,
-            **{"states": len(first), "name": name, "dt": task.dt or True},
+            name=name,
         )
         if (found := (system.ninputs, system.noutputs)) != (sum(sizes), task.n_actions):
             raise ValueError(
