@@ -1,7 +1,6 @@
 """What the commands that read logs share."""
 
 import argparse
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 lazy from rlspi.logs import LogWarning
+lazy from rlspi.logs._files import locate
 
 
 def log_parser(commands: Any, name: str, about: str, details: str) -> Any:
@@ -16,13 +16,14 @@ def log_parser(commands: Any, name: str, about: str, details: str) -> Any:
     parser = commands.add_parser(
         name, help=about, description=about, epilog=details, formatter_class=layout
     )
-    parser.add_argument("logs", nargs="+", metavar="LOG", help="each file is a separate trial")
+    about_logs = "each file is a separate trial; book.xlsx#SHEET names a sheet"
+    parser.add_argument("logs", nargs="+", metavar="LOG", help=about_logs)
     return parser
 
 
 def check_targets(args: argparse.Namespace) -> None:
     """Fail before a run, not after it, and never write over a log."""
-    logs = [Path(os.path.expanduser(log)) for log in args.logs]
+    logs = [locate(log)[0] for log in args.logs]
     for option in ("save",) if getattr(args, "no_plot", False) else ("save", "plot"):
         if given := getattr(args, option, None):
             target = Path(given)

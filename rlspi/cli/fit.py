@@ -12,7 +12,7 @@ lazy from rlspi.logs import survey
 
 ABOUT = "Learn a controller from recordings, print the verdict and write a checkpoint."
 DETAILS = """\
-A log is a table (text, .gz, .parquet, .xlsx or .mat) with one row for each
+A log is a table (text, .zip, .parquet, .xlsx or .mat) with one row for each
 sample: the state, and the action applied from then on.
 Give a column by its name, or by its position from 0.
 The controller minimises the weighted squares of the states' distance from the
@@ -30,7 +30,11 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument
     add("--states", nargs="+", required=True, metavar="COLUMN", help="the states' columns")
     add("--actions", nargs="+", required=True, metavar="COLUMN", help="the actions' columns")
-    add("--time", metavar="COLUMN", help="no transition spans a gap or a reset in this column")
+    add(
+        "--time",
+        metavar="COLUMN",
+        help='shows the sample time, gaps and resets; a unit may follow: "t (ms)"',
+    )
     add("--encoding", help="of text logs, such as utf-16 or cp1252 (default: utf-8)")
     for name, metavar, text in (
         ("set-point", "X", "the value to hold each state at"),
@@ -56,7 +60,8 @@ def run(args: argparse.Namespace) -> int:
     n, m = len(args.states), len(args.actions)
     _check_options(args, n, m)
     unbounded = args.state_bounds is None or args.action_bounds is None
-    found = survey(args.logs, args.states + args.actions, args.time, unbounded, args.encoding, n)
+    columns = args.states + args.actions
+    found = survey(args.logs, columns, args.time, unbounded, args.encoding, n, args.dt)
     box = _box(args, found.box, found.labels)
     names = [f"column {name}" if name.isdigit() else name for name in found.names[: n + m]]
     task = Task(

@@ -31,7 +31,11 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
     add("--outputs", nargs="+", required=True, metavar="COLUMN", help="what was measured")
     add("--actions", nargs="+", required=True, metavar="COLUMN", help="what was applied")
     add("--disturbances", nargs="+", metavar="COLUMN", help="inputs measured but not chosen")
-    add("--time", metavar="COLUMN", help="shows the sample time, gaps and resets")
+    add(
+        "--time",
+        metavar="COLUMN",
+        help='shows the sample time, gaps and resets; a unit may follow: "t (ms)"',
+    )
     add("--dt", type=float, help="the sample time in seconds (default: the time column's step)")
     add("--encoding", help="of a text log (default: UTF-8)")
 

@@ -9,7 +9,6 @@ import numpy as np
 from rlspi._validation import Array, Batch, as_floats, check_finite
 from rlspi.logs._omissions import LogWarning
 from rlspi.logs._reader import Reader
-from rlspi.logs._timing import usual_step
 from rlspi.task import Task
 
 __all__ = ["LogWarning", "Survey", "segments", "survey", "transitions"]
@@ -40,6 +39,7 @@ def transitions(
     flag_at = None if terminated is None else len(columns)
     columns += [] if terminated is None else _columns(terminated, 1, "terminated")
     reader = Reader(data, columns, time, encoding, n)
+    reader.needs_unit = False
     reader.bounds[:, : n + m] = np.hstack([task.state_bounds, task.action_bounds])
     if next_states is not None:
         reader.bounds[:, n + m : reward_at] = task.state_bounds
@@ -50,6 +50,7 @@ def transitions(
         x_next = _block(ends[:n] if next_states is None else rows[n + m : 2 * n + m])
         earned = _rewards(rewards, x, u) if callable(rewards) else rows[reward_at].copy()
         yield x, u, earned, x_next, flags
+    reader.omissions.warn()
 
 
 def _pairs(
@@ -93,14 +94,15 @@ def segments(
 
     Returns:
         The runs of two rows or more, each of shape (rows, columns). The sample time: `dt`, which
-        the column `time` must agree with, or else that column's step, or else None. The columns'
-        names in the first log, or their positions where it has none.
+        the column `time` must agree with, or else that column's step in seconds, or else None. The
+        columns' names in the first log, or their positions where it has none.
     """
     columns = _columns(columns, None, "columns")
     if dt is not None and not 0 < dt < np.inf:
         raise ValueError(f"dt must be a positive number, got {dt!r}")
     reader = Reader(data, columns, time, encoding, states)
     blocks, follows = zip(*((_block(rows), f) for rows, f in reader.rows(dt)), strict=True)
+    reader.omissions.warn()
     runs = np.split(np.vstack(blocks), np.flatnonzero(~np.concatenate(follows)))
     return [run for run in runs if len(run) > 1], dt or reader.step, reader.names[: len(columns)]
 
@@ -112,7 +114,7 @@ class Survey:
     Attributes:
         labels: The position and name of each column in the first log.
         names: The name alone, or the position of a column that has none.
-        step: Its sample time, if a time column was named.
+        step: Its sample time in seconds, if a time column was named.
         box: The lowest and the highest value of each column, if they were asked for.
     """
 
@@ -129,26 +131,18 @@ def survey(
     box: bool = True,
     encoding: str | None = None,
     states: int = 0,
+    dt: float | None = None,
 ) -> Survey:
     """Look over `columns` of `data`, of which the first `states` are states.
 
     Only `box` needs a pass over all of it. What `transitions` leaves out does not count here
-    either, and is left for `transitions` to report.
+    either, and is left for `transitions` to report. `dt` settles a unit of time that is in doubt.
     """
-    reader, step = Reader(data, columns, time, encoding, states), None
-    low, high = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
-    for chunks in reader.logs():
-        with reader.blaming():
-            for chunk in chunks:
-                step = step or (None if time is None else usual_step(chunk.values[-1]))
-                if not box:
-                    break
-                values, sound = chunk.values[: len(columns)], chunk.sound()
-                low = np.minimum(low, values.min(1, initial=np.inf, where=sound))
-                high = np.maximum(high, values.max(1, initial=-np.inf, where=sound))
-            if box and (low > high).any():
-                raise ValueError("it has no complete rows of data")
-    return Survey(reader.labels, reader.names, step, np.array([low, high]) if box else None)
+    reader = Reader(data, columns, time, encoding, states)
+    ends = np.repeat([[np.inf], [-np.inf]], len(columns), 1)
+    for values, _ in reader.rows(dt, glance=not box):
+        ends[:] = np.minimum(ends[0], values.min(1)), np.maximum(ends[1], values.max(1))
+    return Survey(reader.labels, reader.names, reader.step, ends if box else None)
 
 
 def _columns(given: Any, size: int | None, role: str) -> list[Any]:

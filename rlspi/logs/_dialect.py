@@ -3,19 +3,23 @@
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import suppress
+from typing import NamedTuple
+
+from rlspi.logs._cells import SWITCH
+from rlspi.logs._clock import DATE
 
 MAX_COLUMNS = 1000
 # In order of preference. A space stands for any run of blanks.
 SEPARATORS = ";\t|, "
 NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
-CLOCK = re.compile(r"(\d[\d./-]{5,9},?[ T])?\d+:\d\d[\d:.,+-]*( ?[a-z]{1,3})?", re.IGNORECASE)
+CLOCK = rf"((\d[\d./-]{{5,9}}|{DATE}),?[ T])?\d+:\d\d[\d:.,+-]*( ?[a-z]{{1,3}})?"
+VALUE = re.compile("|".join([NUMBER.pattern, CLOCK, DATE, *SWITCH]), re.IGNORECASE)
 # 1,234 and 1.234: the mark may be a decimal one, or may group thousands.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     """`headers` are the rows that may name the columns, and `skip` the lines above the data."""
 
     separator: str
@@ -25,8 +29,7 @@ class Dialect:
     headers: list[list[str]]
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(NamedTuple):
     """`line` counts from 0, and `values` are the positions of the numbers and times."""
 
     line: int
@@ -81,17 +84,12 @@ def split(lines: list[str], separator: str) -> list[_Row]:
         lines = [line.replace("\t", " ").strip() for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, line = [], 0
-    try:
+    with suppress(csv.Error):  # with this separator, a cell is longer than any number could be
         for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            if any(cells):
-                values = (
-                    i for i, c in enumerate(cells) if NUMBER.fullmatch(c) or CLOCK.fullmatch(c)
-                )
+            if any(cells := [cell.strip() for cell in raw]):
+                values = (i for i, cell in enumerate(cells) if VALUE.fullmatch(cell))
                 rows.append(_Row(line, cells, frozenset(values)))
             line = reader.line_num
-    except csv.Error:  # with this separator, a cell is longer than any number could be
-        pass
     return rows
 
 

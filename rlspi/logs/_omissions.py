@@ -1,6 +1,6 @@
 """The count of what was left out of some logs, and the one warning that reports it."""
 
-import inspect
+import os
 import warnings
 from collections import Counter
 
@@ -21,16 +21,14 @@ class Omissions:
         self._counts[kind] += count
         self._firsts.setdefault(kind, f"{self.log}, {first}")
 
-    def warn(self) -> None:
-        lines = [
+    def __str__(self) -> str:
+        return "\n".join(
             f"Left out {count:,} {kind}{'s; the first is' if count > 1 else ','} "
             f"in {self._firsts[kind]}"
             for kind, count in self._counts.items()
-        ]
-        if not lines:
-            return
-        # The warning belongs to the caller's line, however deep in the package the log is read.
-        frame, level = inspect.currentframe(), 1
-        while frame and frame.f_globals.get("__name__", "").startswith("rlspi."):
-            frame, level = frame.f_back, level + 1
-        warnings.warn("\n".join(lines), LogWarning, stacklevel=level)
+        )
+
+    def warn(self) -> None:
+        if self._counts:  # the warning belongs to the caller's line, outside the package
+            package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+            warnings.warn(str(self), LogWarning, skip_file_prefixes=(package,))

@@ -1,42 +1,24 @@
 """Chosen columns of one log as numbers, a chunk at a time, with NaN where a value is missing."""
 
-import os
-import re
-import unicodedata
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rlspi._validation import LARGEST, Array
-from rlspi.logs import _cells
-from rlspi.logs._cells import pd
+from rlspi.logs._cells import MISSING, floats, numeric, pd, text
+from rlspi.logs._clock import Clock
 from rlspi.logs._files import open_log
+from rlspi.logs._names import find, label, matches
 from rlspi.logs._omissions import Omissions
 from rlspi.logs._text import HEADER, Text
+from rlspi.logs._units import BRACKETS, stated
 
 CHUNK_CELLS = 2**18
-
-
-@dataclass
-class Chunk:
-    """`values` has a row for each wanted column, and `cells` holds those columns as written."""
-
-    values: Array
-    cells: Any
-    unit: str
-
-    def sound(self) -> NDArray[np.bool_]:
-        """Which rows have every value."""
-        return np.asarray(~np.isnan(self.values).any(0))
-
-    def place(self, row: int) -> str:
-        return f"{self.unit} {self.cells.index[row]}"
-
-    def cell(self, row: int, column: int) -> str:
-        return str(_cells.text(self.cells.iloc[row : row + 1, column]).iloc[0])
+# A row of values for each wanted column, and the numbers that `Table.place` takes.
+type Chunk = tuple[Array, Any]
 
 
 class Table:
@@ -45,149 +27,135 @@ class Table:
     Attributes:
         labels: The position and name of each, for messages.
         names: The name of each, or its position if it has none.
+        clock: What reads the time, from the first chunk on.
     """
 
     def __init__(
         self, source: Any, columns: Sequence[Any], time: Any, encoding: str | None
     ) -> None:
-        self._timed = time is not None
-        wanted = [*columns, time] if self._timed else list(columns)
         log = source if isinstance(source, pd.DataFrame) else open_log(source, encoding)
+        self._decimal, headers = ".", list[list[str]]()
         if isinstance(log, Text):
-            self._decimal, self._unit = log.dialect.decimal, "line"
             # There may be a title above the names, and units below them.
-            names = max(
-                log.dialect.headers,
-                key=lambda row: (sum(bool(_matches(row, c)) for c in wanted), sum(map(bool, row))),
-                default=[],
-            )
-            names = names + [""] * (log.dialect.width - len(names))
+            self._decimal, width = log.dialect.decimal, log.dialect.width
+            headers = [row + [""] * (width - len(row)) for row in log.dialect.headers or [[]]]
+            found = [sum(bool(matches(row, c)) for c in [*columns, time]) for row in headers]
+            names = max(zip(found, headers, strict=True), key=lambda f: (f[0], -f[1].count("")))[1]
         else:
-            self._decimal, self._unit = ".", "row"
-            if time is not None and time == log.index.name and time not in log:
-                log = log.assign(**{str(time): log.index})
-            names = list(log.columns)
-        self._places = [_find(names, column) for column in wanted]
+            log = log if time is None or matches(list(log), time) else _with_index(log)
+            names = list(log)
+        self._places = [find(names, column) for column in columns]
+        self._headings: list[str] = []
+        if time is not None:
+            # A unit that the header lacks may be given with the name.
+            given = not matches(names, time) and BRACKETS.search(str(time))
+            self._places.append(at := find(names, time[: given.start()] if given else time))
+            below = headers[headers.index(names) + 1 :] if names in headers else []
+            units = [f"({row[at].strip('()[]')})" for row in below if row[at]]
+            units.sort(key=lambda unit: not stated(unit))
+            self._headings = [*([time] if given else []), str(names[at]), *units]
         self._log, self._size = log, max(16, CHUNK_CELLS // len(names))
-        self.labels = [_label(names, place) for place in self._places]
+        self.labels = [label(names, place) for place in self._places]
         self.names = [str(names[place]) or str(place) for place in self._places]
+        self.clock: Clock | None = None
         for i, place in enumerate(self._places):
             if place in self._places[:i]:
                 raise ValueError(f"column {self.labels[i]} is asked for twice")
 
+    def place(self, row: int) -> str:
+        return f"line {row}" if isinstance(self._log, Text) else f"row {self._log.index[row]}"
+
     def chunks(self, omissions: Omissions) -> Iterator[Chunk]:
-        """The rows in order. Those that are gaps stay, and are counted in `omissions`."""
-        clock = _cells.Clock(self._decimal)
-        rows, missing = 0, np.zeros(len(self._places), int)
-        for frame in self._frames():
-            chunk = Chunk(
-                np.empty((len(self._places), len(frame))), frame.iloc[:, self._places], self._unit
-            )
-            for i, values in enumerate(chunk.values):
-                column, timed = chunk.cells.iloc[:, i], self._is_time(i)
-                values[:] = clock(column) if timed else _cells.numbers(column, self._decimal)
-            if not -LARGEST <= chunk.values.min() <= chunk.values.max() <= LARGEST:
-                if isinstance(self._log, Text):
-                    chunk = _without_empty_rows(chunk, frame)
-                missing += self._count_gaps(chunk, omissions)
-            if chunk.values.size:
-                rows += chunk.values.shape[1]
-                yield chunk
-        if isinstance(self._log, Text) and self._log.cut_line:
-            omissions.add("cut last line", 1, f"line {self._log.cut_line}")
-        if missing.max() > rows / 2:
+        """The rows, oldest first. Those that are gaps stay, and are counted in `omissions`."""
+        chunks = self._as_written(omissions)
+        if first := next(chunks, None):
+            steps, chunks = np.diff(first[0][-1]), chain([first], chunks)
+            is_reversed = self.clock and np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0)
+            yield from self._reversed(chunks) if is_reversed else chunks
+
+    def _reversed(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """By way of a file, so that memory does not grow with the log."""
+        with tempfile.TemporaryFile() as file:
+            for chunk in chunks:
+                file.write(np.vstack(chunk).T.tobytes())
+            width = len(self._places) + 1
+            size = self._size * width * 8
+            for end in range(file.tell(), 0, -size):
+                start = file.seek(max(0, end - size))
+                block = np.frombuffer(file.read(end - start)).reshape(-1, width)[::-1].T
+                yield block[:-1].copy(), block[-1].astype(int)
+
+    def _as_written(self, omissions: Omissions) -> Iterator[Chunk]:
+        log, count, lacking = self._log, 0, np.zeros(len(self._places), int)
+        is_text = isinstance(log, Text)
+        for frame in log.chunks(self._size, omissions) if is_text else self._slices():
+            if self._headings and not self.clock:
+                self.clock = Clock(frame, self._places[-1], self._decimal, self._headings)
+            values = np.empty((len(self._places), len(frame)))
+            for i, place in enumerate(self._places[: len(values) - bool(self.clock)]):
+                values[i] = floats(numeric(frame.iloc[:, place], self._decimal))
+            if self.clock:
+                values[-1] = self.clock(frame)
+            if not -LARGEST <= values.min() <= values.max() <= LARGEST:
+                if is_text:
+                    values, frame = _without_empty_rows(values, frame)
+                lacking += self._count_gaps(values, frame, omissions)
+            if len(frame):
+                count += len(frame)
+                yield values, frame.index
+        if lacking.max() > count / 2:
             raise ValueError(
-                f"column {self.labels[missing.argmax()]} has no value in {missing.max():,} of "
-                f"{rows:,} rows. Choose another column, or resample the log at this one's rate"
+                f"column {self.labels[lacking.argmax()]} has no value in {lacking.max():,} of "
+                f"{count:,} rows. Choose another column, or resample the log at this one's rate"
+                f"\n{omissions}"
             )
 
-    def _frames(self) -> Iterator[Any]:
-        if isinstance(self._log, Text):
-            return self._log.chunks(self._size)
-        starts = range(0, len(self._log), self._size)
-        return (self._log.iloc[start : start + self._size] for start in starts)
+    def _slices(self) -> Iterator[Any]:
+        rows = self._log.reset_index(drop=True)
+        return (rows.iloc[start : start + self._size] for start in range(0, len(rows), self._size))
 
-    def _is_time(self, i: int) -> bool:
-        return self._timed and i == len(self._places) - 1
-
-    def _count_gaps(self, chunk: Chunk, omissions: Omissions) -> NDArray[np.int_]:
-        """How many values each column lacks. Any other cell that is no number is an error."""
-        bad = ~(np.abs(chunk.values.T) <= LARGEST)
+    def _count_gaps(self, values: Array, frame: Any, omissions: Omissions) -> Any:
+        """How many values each column lacks. A number that cannot be read is an error."""
+        bad = ~(np.abs(values.T) <= LARGEST)
         rows = np.flatnonzero(bad.any(1))
-        cells = [_cells.text(column) for _, column in chunk.cells.iloc[rows].items()]
-        headers = np.all(
-            [c.isin([HEADER, name.strip()]) for c, name in zip(cells, self.names, strict=True)], 0
-        )
-        missing = np.transpose([_cells.missing(column) for column in cells])
-        if len(faults := np.argwhere(bad[rows] & ~missing & ~headers[:, None])):
-            row, i = rows[faults[0, 0]], faults[0, 1]
+        cells, bad = frame.iloc[rows, self._places].apply(text), bad[rows]
+        headers = ((cells == HEADER) | (cells == [n.strip() for n in self.names])).all(axis=1)
+        bad[headers] = False
+        flat = text(pd.Series(cells.to_numpy(object)[bad])).str.lower()
+        is_missing = flat.isin(MISSING).to_numpy(bool)
+        is_word = flat.str.contains(r"^\D*$|[a-z]").to_numpy(bool) & np.isnan(values.T[rows][bad])
+
+        def first(among: Any) -> tuple[str, int, str]:
+            row, i = np.argwhere(bad)[among.argmax()]
+            return self.place(cells.index[row]), i, f"{cells.iloc[row, i]!r:.60}"
+
+        if not is_word.all():
+            place, i, cell = first(~is_word)
             kind = "a finite number" + (" with a decimal comma" if self._decimal == "," else "")
-            if self._is_time(i):
-                kind = "a time written like the first: a number, HH:MM:SS or an ISO 8601 date"
-            raise ValueError(
-                f"{chunk.place(row)} has {chunk.cell(row, i)!r:.60} in column {self.labels[i]}, "
-                f"which is not {kind}"
-            )
+            if self.clock and i == len(values) - 1:
+                kind = "a time written like the others: a number, HH:MM:SS or a date"
+            raise ValueError(f"{place} has {cell} in column {self.labels[i]}, which is not {kind}")
         if headers.any():
-            omissions.add("repeated header line", int(headers.sum()), chunk.place(rows[headers][0]))
-        if len(holes := np.argwhere(missing)):
-            first = f"{chunk.place(rows[holes[0, 0]])}, column {self.labels[holes[0, 1]]}"
-            omissions.add("missing value", len(holes), first)
-        return np.asarray(missing.sum(0))
+            omissions.add("repeated header line", headers.sum(), self.place(headers.idxmax()))
+        for kind, among in (("missing value", is_missing), ("status word", ~is_missing)):
+            if among.any():
+                place, i, cell = first(among)
+                word = "" if among is is_missing else f": {cell}"
+                omissions.add(kind, among.sum(), f"{place}, column {self.labels[i]}{word}")
+        return bad.sum(0)
 
 
-def _without_empty_rows(chunk: Chunk, frame: Any) -> Chunk:
+def _with_index(log: Any) -> Any:
+    """With the levels of its index as the last columns. An unnamed one of times is "time"."""
+    levels = map(log.index.get_level_values, range(log.index.nlevels))
+    named = {i.name or ("time" if i.dtype.kind in "mMf" else ""): i for i in levels}
+    return log.assign(**{str(name): i for name, i in named.items() if name and name not in log})
+
+
+def _without_empty_rows(values: Array, frame: Any) -> tuple[Array, Any]:
     """A line with nothing in any column is spacing, and not a sample that was lost."""
-    suspects = np.flatnonzero(np.isnan(chunk.values).all(0))
-    cells = _cells.text(pd.Series(frame.iloc[suspects].to_numpy(object).ravel()))
+    suspects = np.flatnonzero(np.isnan(values).all(0))
+    cells = text(pd.Series(frame.iloc[suspects].to_numpy(object).ravel()))
     kept = np.ones(len(frame), bool)
     kept[suspects] = (cells != "").to_numpy(bool).reshape(-1, frame.shape[1]).any(1)
-    return Chunk(chunk.values[:, kept], chunk.cells[kept], chunk.unit)
-
-
-def name_of(source: Any, index: int, count: int) -> str:
-    """What to call a source in a message."""
-    if isinstance(source, pd.DataFrame):
-        return "data" if count == 1 else f"data[{index}]"
-    if isinstance(source, (str, os.PathLike)):
-        return str(os.fspath(source))
-    raise TypeError(
-        "data must be a pandas DataFrame, the path of a log or a list of those, "
-        f"got {type(source).__name__}"
-    )
-
-
-def _plain(name: Any) -> str:
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", str(name))).casefold()
-
-
-def _matches(names: list[Any], column: Any) -> list[int]:
-    """Where `column` is a name: exactly, or but for case and spaces, or but for a unit."""
-    exact = [i for i, name in enumerate(names) if name == column != ""]
-    if exact or not isinstance(column, str) or not (key := _plain(column)):
-        return exact
-    plain = [_plain(name) for name in names]
-    return [i for i, name in enumerate(plain) if name == key] or [
-        i for i, name in enumerate(plain) if name.startswith((f"{key}(", f"{key}["))
-    ]
-
-
-def _find(names: list[Any], column: Any) -> int:
-    found = _matches(names, column)
-    if len(found) > 1:
-        raise ValueError(f"{column!r} names columns {found}; choose one by its position")
-    if found:
-        return found[0]
-    if str(column).isdecimal() and int(column) < len(names):
-        return int(column)
-    if not any(map(str, names)):
-        raise ValueError(
-            f"there is no column {column!r}. No header names every column, so give positions, "
-            f"from 0 to {len(names) - 1}"
-        )
-    listed = ", ".join(_label(names, i) for i in range(min(len(names), 100)))
-    raise ValueError(f"there is no column {column!r}. The columns are {listed}")
-
-
-def _label(names: list[Any], place: int) -> str:
-    return f"{place} ({names[place]!r:.60})" if names[place] != "" else str(place)
+    return values[:, kept], frame[kept]

@@ -5,6 +5,8 @@ its width. What stays outside is wild, unless the log shows that it happened: a 
 through other values on its way back, and a pulse of an input moves another column.
 """
 
+from itertools import product
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -32,13 +34,12 @@ class Ranges:
     """The range that each column has shown so far.
 
     Args:
-        signals: Which columns may show the answer to a pulse.
         inputs: Which columns may jump and come straight back, as a state cannot.
         bounds: A low and a high row. Nothing between them is wild.
     """
 
-    def __init__(self, signals: Mask, inputs: Mask, bounds: Array) -> None:
-        self._signals, self._inputs, self._bounds = signals, inputs, bounds
+    def __init__(self, inputs: Mask, bounds: Array) -> None:
+        self._inputs, self._bounds = inputs, bounds
         self._seen = [(np.inf, -np.inf)] * len(inputs)
 
     def wild(self, values: Array) -> Mask:
@@ -47,12 +48,14 @@ class Ranges:
         # A row whose state is a sentinel is no evidence of a pulse.
         spoiled = wild[~self._inputs].any(0)
         for i in np.flatnonzero(self._inputs & wild.any(1)).tolist():
-            others = np.where(wild, np.nan, values)[self._signals & (np.arange(len(values)) != i)]
-            # Nearest first, so that a sentinel is not credited with a real pulse's answer.
-            while len(real := _pulses(values[i], wild[i] & ~spoiled, others)):
-                nearest = np.abs(real - np.mean(self._seen[i])).argmin()
-                self._seen[i] = _hull(self._seen[i], real[[nearest]])
-                wild[i] = self._outside(i, values[i])
+            others = np.delete(np.where(wild, np.nan, values), i, 0)
+            # By size and nearest first, so that a sentinel is not credited with a pulse's answer.
+            fractions, sizes = np.frexp(values[i] - np.mean(self._seen[i]))
+            for size in np.unique(sizes[wild[i]]):
+                pulses = wild[i] & ~spoiled & (sizes == size)
+                if pulses.any() and _is_answered(pulses, np.sign(fractions), wild[i], others):
+                    self._seen[i] = _hull(self._seen[i], values[i, pulses])
+                    wild[i] = self._outside(i, values[i])
         return wild
 
     def _outside(self, i: int, column: Array) -> Mask:
@@ -100,46 +103,21 @@ def _transients(column: Array, middle: tuple[float, float]) -> Array:
     return np.concatenate([column[:-1][pairs], column[1:][pairs]])
 
 
-def _pulses(column: Array, far: Mask, others: Array) -> Array:
-    """Levels among the `far` values of an input that the `others` show to be real."""
-    levels, level = np.unique(column[far], return_inverse=True)
-    if not len(levels):
-        return levels
-    starts = np.flatnonzero(far & ~np.append(False, far[:-1]))
-    if _in_step(starts, np.sign(column[starts] - np.nanmedian(column)), others):
-        return np.sort(column[starts])[[len(starts) // 2]]
-    # A sentinel may precede a move by chance, but not most of the times that it comes.
-    return levels[2 * np.bincount(level, _answered(far, others)[far]) > np.bincount(level)]
-
-
-def _in_step(starts: NDArray[np.intp], signs: Array, others: Array) -> bool:
-    """Whether a column moves alike after most pulses of a train, which leaves no quiet rows."""
-    for column in others:
-        steps = np.nan_to_num(np.diff(column, append=np.full(DEAD_TIME, np.nan)))
-        typical = np.median(signs * steps[starts + np.arange(DEAD_TIME)[:, None]], 1)
+def _is_answered(pulses: Mask, signs: Array, far: Mask, others: Array) -> bool:
+    """Whether, after most `pulses`, one of the `others` moves as it does after no `far` value."""
+    starts = np.flatnonzero(pulses & ~np.append(False, pulses[:-1]))
+    for span, column in product(SPANS, others):
+        reach, weights = DEAD_TIME + 2 * span, np.repeat([1 / span, -1 / span], span)
+        padded = np.pad(column, (2 * span - 1, reach), constant_values=np.nan)
+        moves = np.convolve(padded, weights, "valid")
+        known = ~np.isnan(moves)
+        moves = np.where(known, moves - np.median(moves[known]) if known.any() else 0, 0)
+        quiet = known & (np.convolve(np.pad(far, (0, reach)), np.ones(reach))[: len(moves)] == 0)
+        # Overlapping means repeat one another, and a train of pulses leaves no quiet rows at all.
+        usual = np.abs(moves[quiet] if quiet.sum() >= reach * span else moves).max()
+        answers = np.sort(signs[starts] * moves[starts + np.arange(reach)[:, None]])
+        typical = max(answers[:, (len(starts) - 1) // 2].max(), -answers[:, len(starts) // 2].min())
         # Moves that owe nothing to the pulses cancel, as one over the root of their number.
-        if np.abs(typical).max() * np.sqrt(len(starts)) > ANSWER * np.abs(steps).max():
+        if typical * np.sqrt(len(starts)) > ANSWER * usual:
             return True
     return False
-
-
-def _answered(pulses: Mask, others: Array) -> Mask:
-    """The `pulses` after which one of the `others` moves as it does nowhere else."""
-    answered, rows = np.zeros_like(pulses), np.flatnonzero(pulses)
-    for span in SPANS:
-        reach = DEAD_TIME + 2 * span
-        after = np.convolve(pulses, np.ones(reach))[: len(pulses)] > 0
-        for moves in (_moves(column, span) for column in others):
-            # Overlapping means repeat one another, so a longer span needs more rows to compare.
-            if len(usual := moves[~after & ~np.isnan(moves)]) >= reach * span:
-                so_far = np.append(0, np.cumsum(moves > ANSWER * usual.max()))
-                answered[rows] |= so_far[np.minimum(rows + reach, len(pulses))] > so_far[rows]
-    return answered
-
-
-def _moves(column: Array, span: int) -> Array:
-    """At each row, how far the mean of the last `span` rows is from that of the `span` before."""
-    weights = np.repeat([1 / span, -1 / span], span)
-    padded = np.append(np.full(len(weights) - 1, np.nan), column)
-    moves: Array = np.abs(np.convolve(padded, weights, "valid"))
-    return moves

@@ -54,7 +54,9 @@ def save(table, path):
         table.to_csv(path, index=False)
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet", "a.xlsx", "a.mat"])
+@pytest.mark.parametrize(
+    "name", ["a.csv", "a.csv.gz", "a.bz2", "a.xz", "a.zip", "a.parquet", "a.xlsx", "a.mat"]
+)
 def test_a_file_is_read_by_its_suffix_from_the_home_folder(tmp_path, monkeypatch, name):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path))

@@ -91,7 +91,7 @@ def test_a_clock_keeps_its_nanoseconds(write, kind, step):
     if "text" in kind:
         log = write(log.to_csv(index=False) + "\n")
     assert read(log) == [[i, 0, i + 1] for i in (0, 1, 2, 4)]
-    assert survey(log, ["x"], "time").step == pytest.approx(step * (1 if "count" in kind else 1e-9))
+    assert survey(log, ["x"], "time").step == pytest.approx(step * 1e-9, 1e-6, 0)
 
 
 def test_segments_split_at_gaps_at_resets_and_between_logs(write, monkeypatch):

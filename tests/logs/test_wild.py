@@ -21,7 +21,6 @@ def pairs_without(table, rows):
     [
         (["x"], {70: -9999}),
         (["u"], {70: -9999}),
-        (["time"], {70: -9999}),
         (["x", "u"], {0: -9999, 299: -9999}),
         (["x", "u"], dict.fromkeys(range(95, 105), -9999)),
         (["x"], {20: 9.9e37, 21: -9999, 150: 32767, 200: 85}),
@@ -38,6 +37,12 @@ def test_wild_values_are_left_out_counted_and_named(monkeypatch, cells, columns,
     rest = table.drop(list(wild))[["x", "u"]]
     box = survey(table, ["x", "u"], "time", states=1).box
     np.testing.assert_array_equal(box, [rest.min(), rest.max()])
+
+
+def test_no_transition_starts_or_ends_at_a_wild_time():
+    table = recording()
+    table.loc[70, "time"] = -9999
+    np.testing.assert_array_equal(read(table), pairs_without(table, [70]))
 
 
 def test_a_sentinel_that_a_controller_answered_is_still_wild():
