@@ -9,7 +9,7 @@ from rlspi._validation import Array
 from rlspi.logs._cells import floats, numeric, pd, text
 from rlspi.logs._units import DAY, HOUR, Unit, unit_of_counts
 
-DATE = r"\d{1,4}[-/. ](?:\d\d?|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9}\.? \d\d?,? \d{4}"
+DATE = r"\d{1,4}(?:[-/.]\d\d?[-/.]|[-/. ][a-z]{3,9}[-/. ])\d{1,4}|[a-z]{3,9}\.? \d\d?,? \d{4}"
 TIME = r"(?:(\d{1,6}):)?(\d\d?):(\d\d(?:[.,]\d+)?)\s?([ap]m)?"
 ISO = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:[\d:.,]+ ?(?:Z|UTC|[-+][\d:]+)?)?"
 DATE_ORDERS = {"dayfirst": True}, {"dayfirst": False}, {"yearfirst": True}

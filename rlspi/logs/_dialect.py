@@ -44,9 +44,10 @@ class _Row(NamedTuple):
 
 def sniff(lines: list[str]) -> Dialect:
     """The dialect of a log that starts with these lines."""
-    splits = {separator: split(lines, separator) for separator in SEPARATORS}
-    separator = max(splits, key=lambda s: sum(len(row.values) for row in splits[s]))
-    rows = splits[separator]
+    # Without the dates, whose own spaces would count for that separator.
+    bare = [re.sub(rf"(?i)({DATE}) (?=\d+:)", "", line) for line in lines]
+    separator = max(SEPARATORS, key=lambda s: sum(len(row.values) for row in split(bare, s)))
+    rows = split(lines, separator)
     patterns = Counter(row.values for row in rows if len(row.values) > 1)
     if not patterns:
         raise ValueError(

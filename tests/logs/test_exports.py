@@ -87,6 +87,11 @@ def test_a_unit_in_doubt_is_asked_for_and_then_taken(name, times, unit, expected
     assert read(table) == read(recording())
 
 
+def test_a_row_of_totals_is_left_out_and_named(write):
+    text = recording().to_csv(index=False) + "Total,1.5,0.5\n"
+    assert len(read_warned(write(text), "1 status word, .*line 302.*'Total'")) == 299
+
+
 def test_a_stated_unit_is_not_bent_to_fit_dt():
     with pytest.raises(ValueError, match=r"sample time is 0\.01 s, but dt is 10"):
         sample_time(log(t_ms=10 * TICKS), "t_ms", 10)
@@ -114,6 +119,13 @@ def test_midnight_is_no_gap(write, monkeypatch, layout, cells):
     for rows in (table, table[::-1]):
         assert sample_time(write(rows.to_csv(index=False))) == 60
     assert sample_time(table, "date" if "|" in layout else "time") == 60
+
+
+@pytest.mark.parametrize("separator", ["\t", ", ", " | "])
+@pytest.mark.parametrize("layout", ["%Y-%m-%d %H:%M:%S", "%d %b %Y %I:%M %p"])
+def test_the_spaces_in_a_date_separate_nothing(write, layout, separator):
+    text = log(time=MINUTES.strftime(layout)).to_csv(index=False).replace(",", separator)
+    assert sample_time(write(text)) == 60
 
 
 def test_a_day_that_is_skipped_shows_in_the_date_column():
