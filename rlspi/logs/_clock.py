@@ -14,13 +14,13 @@ TIME = r"(?:(\d{1,6}):)?(\d\d?):(\d\d(?:[.,]\d+)?)\s?([ap]m)?"
 ISO = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:[\d:.,]+ ?(?:Z|UTC|[-+][\d:]+)?)?"
 DATE_ORDERS = {"dayfirst": True}, {"dayfirst": False}, {"yearfirst": True}
 # How a column is written shows in this many rows.
-SAMPLE = 500
+SAMPLE = 100
 
 
 def _is_written(column: Any, pattern: str) -> bool:
-    cells = text(column.dropna().head(SAMPLE))
-    cells = cells[cells.str.contains(r"\d")]
-    return bool(2 * cells.str.fullmatch(pattern, case=False).sum() > len(cells))
+    cells = [] if column.dtype.kind in "biuf" else column.dropna().head(SAMPLE).astype(str)
+    votes = [re.fullmatch(pattern, c.strip(), re.I) for c in cells if re.search(r"\d", c)]
+    return 2 * votes.count(None) < len(votes)
 
 
 class Clock:

@@ -45,7 +45,7 @@ class _Row(NamedTuple):
 def sniff(lines: list[str]) -> Dialect:
     """The dialect of a log that starts with these lines."""
     # Without the dates, whose own spaces would count for that separator.
-    bare = [re.sub(rf"(?i)({DATE}) (?=\d+:)", "", line) for line in lines]
+    bare = [re.sub(rf"(?i)({DATE}) (?=\d+:)", "", line) if ":" in line else line for line in lines]
     separator = max(SEPARATORS, key=lambda s: sum(len(row.values) for row in split(bare, s)))
     rows = split(lines, separator)
     patterns = Counter(row.values for row in rows if len(row.values) > 1)
