@@ -49,13 +49,15 @@ class Ranges:
         spoiled = wild[~self._inputs].any(0)
         for i in np.flatnonzero(self._inputs & wild.any(1)).tolist():
             others = np.delete(np.where(wild, np.nan, values), i, 0)
+            offsets, untried = values[i] - np.mean(self._seen[i]), wild[i] & ~spoiled
             # By size and nearest first, so that a sentinel is not credited with a pulse's answer.
-            fractions, sizes = np.frexp(values[i] - np.mean(self._seen[i]))
-            for size in np.unique(sizes[wild[i]]):
-                pulses = wild[i] & ~spoiled & (sizes == size)
-                if pulses.any() and _is_answered(pulses, np.sign(fractions), wild[i], others):
+            while untried.any():
+                pulses = untried & (np.abs(offsets) <= FAR * np.abs(offsets[untried]).min())
+                largest = pulses & (np.abs(offsets) == np.abs(offsets[pulses]).max())
+                if any(_is_answered(p, offsets, wild[i], others) for p in (pulses, largest)):
                     self._seen[i] = _hull(self._seen[i], values[i, pulses])
                     wild[i] = self._outside(i, values[i])
+                untried &= wild[i] & ~pulses
         return wild
 
     def _outside(self, i: int, column: Array) -> Mask:
@@ -103,7 +105,7 @@ def _transients(column: Array, middle: tuple[float, float]) -> Array:
     return np.concatenate([column[:-1][pairs], column[1:][pairs]])
 
 
-def _is_answered(pulses: Mask, signs: Array, far: Mask, others: Array) -> bool:
+def _is_answered(pulses: Mask, offsets: Array, far: Mask, others: Array) -> bool:
     """Whether, after most `pulses`, one of the `others` moves as it does after no `far` value."""
     starts = np.flatnonzero(pulses & ~np.append(False, pulses[:-1]))
     for span, column in product(SPANS, others):
@@ -113,11 +115,13 @@ def _is_answered(pulses: Mask, signs: Array, far: Mask, others: Array) -> bool:
         known = ~np.isnan(moves)
         moves = np.where(known, moves - np.median(moves[known]) if known.any() else 0, 0)
         quiet = known & (np.convolve(np.pad(far, (0, reach)), np.ones(reach))[: len(moves)] == 0)
-        # Overlapping means repeat one another, and a train of pulses leaves no quiet rows at all.
-        usual = np.abs(moves[quiet] if quiet.sum() >= reach * span else moves).max()
-        answers = np.sort(signs[starts] * moves[starts + np.arange(reach)[:, None]])
-        typical = max(answers[:, (len(starts) - 1) // 2].max(), -answers[:, len(starts) // 2].min())
         # Moves that owe nothing to the pulses cancel, as one over the root of their number.
-        if typical * np.sqrt(len(starts)) > ANSWER * usual:
+        usual = np.abs(moves).max() / np.sqrt(len(starts))
+        # Overlapping means repeat one another, so a longer span needs more rows to compare.
+        if quiet.sum() >= reach * span:
+            usual = np.abs(moves[quiet]).max()
+        answers = np.sort(np.sign(offsets[starts]) * moves[starts + np.arange(reach)[:, None]])
+        typical = max(answers[:, (len(starts) - 1) // 2].max(), -answers[:, len(starts) // 2].min())
+        if typical > ANSWER * usual:
             return True
     return False
