@@ -4,12 +4,12 @@ import math
 import os
 import subprocess
 import threading
-from contextlib import suppress
 from pathlib import Path
 from time import perf_counter_ns, sleep
 
 import numpy as np
 import pytest
+from peers import peer
 
 import rlspi
 
@@ -109,15 +109,15 @@ def test_act_and_observe(kind, improving, steps, pause, record):
 
 
 @pytest.mark.main
-def test_policy_call(compare):
+@pytest.mark.parametrize("other", ["NumPy K @ x", "Stable-Baselines3 SAC predict"])
+def test_policy_call(compare, other):
     policy, x, seen = trained(rlspi.RLSPI).policy, np.array([0.3, -0.5]), np.zeros(3, np.float32)
     gain = -policy.gain
-    peers = {"NumPy K @ x": lambda: gain @ x}
-    with suppress(ImportError):
-        from stable_baselines3 import SAC
-
-        sac = SAC("MlpPolicy", "Pendulum-v1", device="cpu")
-        peers["Stable-Baselines3 SAC predict"] = lambda: sac.predict(seen, deterministic=True)
+    if other.startswith("NumPy"):
+        peers = {other: lambda: gain @ x}
+    else:
+        sac = peer("stable_baselines3").SAC("MlpPolicy", "Pendulum-v1", device="cpu")
+        peers = {other: lambda: sac.predict(seen, deterministic=True)}
     compare(
         "`policy(x)`, 2 states", lambda: policy(x), peers, lambda u: np.allclose(u, gain @ x, 0.1)
     )

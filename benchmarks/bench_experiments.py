@@ -1,11 +1,11 @@
 """Two workers against one, on a simulator that keeps a core busy."""
 
-import pytest
+from peers import peer
 
 import rlspi
 from rlspi import experiments
 
-pytest.importorskip("joblib")
+peer("joblib")
 
 STEPS, SUBSTEPS = 1000, 20_000
 

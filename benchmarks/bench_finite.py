@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from peers import peer
 
 from rlspi import finite
 
@@ -48,7 +49,7 @@ def sarsa_loop(moves, choices, rewards, features, discount, steps):
 @pytest.mark.main
 @pytest.mark.parametrize("width", [5, 50])
 def test_sarsa_against_numba(compare, width):
-    loop = pytest.importorskip("numba").njit(fastmath=True)(sarsa_loop)
+    loop = peer("numba").njit(fastmath=True)(sarsa_loop)
     mdp, features = garnet_with_features(0, width)
     policy = np.full(mdp.shape, 1 / 3)
     tables = dense(mdp).cumsum(2), policy.cumsum(1), mdp.rewards, features, mdp.discount
@@ -64,7 +65,7 @@ def test_sarsa_against_numba(compare, width):
 
 
 def pair_form(mdp):
-    markov = pytest.importorskip("quantecon.markov")
+    markov = peer("quantecon.markov")
     states, actions = np.divmod(np.arange(mdp.rewards.size), mdp.shape[1])
     return markov.DiscreteDP(
         mdp.rewards.ravel().copy(), mdp.transitions, mdp.discount, states, actions
@@ -73,7 +74,7 @@ def pair_form(mdp):
 
 def compare_exact(compare, name, mdp, peers):
     def agrees(result):
-        return all(np.allclose(result.q.max(1), peer().v, atol=1e-3) for peer in peers.values())
+        return all(np.allclose(result.q.max(1), solve().v, atol=1e-3) for solve in peers.values())
 
     compare(f"Policy iteration, {name}", lambda: finite.policy_iteration(mdp), peers, agrees)
 
@@ -81,7 +82,7 @@ def compare_exact(compare, name, mdp, peers):
 @pytest.mark.parametrize("method", ["lstd", "sarsa"])
 @pytest.mark.parametrize("name", ["FrozenLake-", "FrozenLake8x8-", "Taxi-"])
 def test_sampled_policy_iteration(compare, name, method):
-    gymnasium = pytest.importorskip("gymnasium")
+    gymnasium = peer("gymnasium")
     name = next(known for known in gymnasium.registry if known.startswith(name))
     mdp = finite.MDP.from_gymnasium(gymnasium.make(name), 0.99)
     best = finite.policy_iteration(mdp).value
@@ -96,26 +97,26 @@ def test_sampled_policy_iteration(compare, name, method):
 
 @pytest.mark.main
 def test_exact_on_a_dense_mdp(compare):
-    markov = pytest.importorskip("quantecon.markov")
+    markov = peer("quantecon.markov")
     rng = np.random.default_rng(0)
     transitions, rewards = rng.dirichlet(np.ones(500), (500, 10)), rng.standard_normal((500, 10))
-    peer = markov.DiscreteDP(rewards, transitions, 0.95)
+    theirs = markov.DiscreteDP(rewards, transitions, 0.95)
     peers = {
-        "QuantEcon": peer.policy_iteration,
-        "QuantEcon, modified": peer.modified_policy_iteration,
+        "QuantEcon": theirs.policy_iteration,
+        "QuantEcon, modified": theirs.modified_policy_iteration,
     }
     compare_exact(compare, "dense 500 x 10", finite.MDP(transitions, rewards, 0.95), peers)
 
 
 @pytest.mark.main
 def test_exact_on_taxi(compare):
-    gymnasium = pytest.importorskip("gymnasium")
+    gymnasium = peer("gymnasium")
     name = next(name for name in gymnasium.registry if name.startswith("Taxi"))
     mdp = finite.MDP.from_gymnasium(gymnasium.make(name), 0.99)
-    peer = pair_form(mdp)
+    theirs = pair_form(mdp)
     peers = {
-        "QuantEcon": peer.policy_iteration,
-        "QuantEcon, modified": peer.modified_policy_iteration,
+        "QuantEcon": theirs.policy_iteration,
+        "QuantEcon, modified": theirs.modified_policy_iteration,
     }
     compare_exact(compare, "Taxi", mdp, peers)
 

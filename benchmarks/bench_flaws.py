@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from flaws import FLAWS, PLANTS, Flaw, table, trial
 from numpy import cos, exp, sin, tanh
+from peers import peer
 from problems import Problem
 from textbook import euler
 
@@ -67,7 +68,7 @@ def test_unseen_plants_and_mixes_of_flaws(record):
 @pytest.mark.parametrize(("gain", "reset_time"), [(10, 100), (4, 150)])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_pi_loops_log_of_the_tclab(record, seed, gain, reset_time):
-    tclab = pytest.importorskip("tclab")
+    tclab = peer("tclab")
     random.seed(seed)
     lab, integral, rows = tclab.TCLabModel(synced=False), 0.0, []
     for k, set_point in enumerate(np.random.default_rng(seed).uniform(40, 60, 20).repeat(100)):

@@ -6,10 +6,11 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from global_tasks import CONTROL_SUITE, EPISODE, cart_pole, control_suite
+from peers import peer
 
 import rlspi
 
-gymnasium = pytest.importorskip("gymnasium")
+gymnasium = peer("gymnasium")
 SEEDS = range(5)
 PENDULUM, CAR, CART = "Pendulum-v1", "MountainCarContinuous-v0", "cart-pole"
 # Whether a state is at the goal. The car's is its ending.
@@ -27,7 +28,7 @@ KEPT = 0.9
 
 def plant_of(name, seed):
     if name in CONTROL_SUITE:
-        pytest.importorskip("dm_control")
+        peer("dm_control")
         return control_suite(name, seed)
     return cart_pole() if name == CART else rlspi.Plant.from_gymnasium(name)
 
@@ -163,7 +164,7 @@ def test_a_task_beyond_reach_is_solved_or_refused(record, name):
 
 
 def test_inverted_pendulum(record):
-    pytest.importorskip("gymnasium.envs.mujoco", exc_type=ImportError)
+    peer("mujoco")
     # Its observations have no bounds of their own.
     name, high = "InvertedPendulum-v5", np.array([1, 0.2, 2, 3])
     plant = rlspi.Plant.from_gymnasium(name, (-high, high))
@@ -173,8 +174,8 @@ def test_inverted_pendulum(record):
 
 
 def test_pendulum_against_sac(record):
-    baselines = pytest.importorskip("stable_baselines3")
-    pytest.importorskip("torch").set_num_threads(1)
+    baselines = peer("stable_baselines3")
+    peer("torch").set_num_threads(1)
 
     def timed(function, *arguments):
         start = time.process_time()

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from peers import peer
 from scipy.linalg import blas
 
 import rlspi
 from rlspi._ext import simd
 
-numba = pytest.importorskip("numba")
+numba = peer("numba")
 pytestmark = pytest.mark.main
 
 
@@ -69,7 +70,7 @@ def numba_updates(p, theta, rows, targets):
 
 
 def test_one_rls_update(compare):
-    padasip = pytest.importorskip("padasip")
+    padasip = peer("padasip")
     s, rls, theirs = (
         np.random.default_rng(0).normal(size=49),
         rlspi.RLS(49),
@@ -119,7 +120,7 @@ def test_rls_in_bulk(compare, size, count):
     [(3, 6, 1), (3, 6, 2000), (3, 6, 10_000), (3, 6, 200_000), (12, 4, 5000)],
 )
 def test_polynomial_features(compare, variables, degree, count):
-    features = pytest.importorskip("sklearn.preprocessing").PolynomialFeatures
+    features = peer("sklearn.preprocessing").PolynomialFeatures
     z, basis = (
         np.random.default_rng(0).normal(size=(count, variables)),
         rlspi.PolynomialBasis(variables, degree),

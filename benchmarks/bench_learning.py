@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from conftest import duration
 from flaws import FLAWS, Flawed
+from peers import peer
 from problems import LARGE, PROBLEMS, Problem
 from random_plants import linear_plant, smooth_problem
 from scipy.linalg import blas
@@ -160,8 +161,8 @@ def test_long_runs(compare, steps):
 
 @pytest.mark.parametrize("name", ["upright_pendulum"])
 def test_against_sac(record, name):
-    sb3, gymnasium = pytest.importorskip("stable_baselines3"), pytest.importorskip("gymnasium")
-    pytest.importorskip("torch").set_num_threads(1)
+    sb3, gymnasium = peer("stable_baselines3"), peer("gymnasium")
+    peer("torch").set_num_threads(1)
     problem = PROBLEMS[name]
     typical = problem.cost(problem.x_eq + problem.x_span / 2, problem.u_eq)
 

@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 import numpy as np
 import pytest
 from conftest import duration
+from peers import peer
 from problems import PROBLEMS
 from recordings import LOGS, REAL, recorded
 from rigs import RIGS
@@ -28,11 +29,7 @@ def fit_of(y, simulated):
 
 def n4sid(y, u):
     """A function that scores SIPPY's model, whose order is chosen by BIC."""
-    identify, y_mean, u_mean = (
-        pytest.importorskip("sippy_unipi").system_identification,
-        y.mean(0),
-        u.mean(0),
-    )
+    identify, y_mean, u_mean = peer("sippy_unipi").system_identification, y.mean(0), u.mean(0)
     with redirect_stdout(io.StringIO()):
         model = identify((y - y_mean).T, (u - u_mean).T, "N4SID", IC="BIC", SS_orders=[1, 10])
 
@@ -48,8 +45,8 @@ def n4sid(y, u):
 
 def frols(y, u):
     """The same for SysIdentPy's, of degree 2. It takes one output."""
-    selection = pytest.importorskip("sysidentpy.model_structure_selection")
-    basis = pytest.importorskip("sysidentpy.basis_function").Polynomial(2)
+    selection = peer("sysidentpy.model_structure_selection")
+    basis = peer("sysidentpy.basis_function").Polynomial(2)
     lags = LAGS if u.shape[1] == 1 else [list(range(1, 1 + LAGS))] * u.shape[1]
     model, start = selection.FROLS(ylag=LAGS, xlag=lags, basis_function=basis), FIRST - LAGS
     model.fit(X=u, y=y)
@@ -67,17 +64,17 @@ def test_identify(name, timed, record):
     (y, u), test = parts
     mine, model = timed("rlspi", lambda: rlspi.identify(y, u))
     fit = model.score(*test).min()
+    assert fit > REAL.get(name, 90)  # before a missing peer can skip it
     cells = [f"{fit:.1f}% in {duration(mine)}"]
-    for peer in (n4sid, frols)[: 2 if y.shape[1] == 1 else 1]:
-        seconds, score = timed(peer.__name__, lambda peer=peer: peer(y, u), 0.3)
+    for method in (n4sid, frols)[: 2 if y.shape[1] == 1 else 1]:
+        seconds, score = timed(method.__name__, lambda method=method: method(y, u), 0.3)
         cells.append(f"{score(*test).min():.1f}% in {duration(seconds)} ({seconds / mine:.2f})")
     record(f"`{name}`: rlspi, SIPPY, SysIdentPy", "; ".join(cells))
-    assert fit > REAL.get(name, 90)
 
 
 @pytest.mark.parametrize("name", ["upright_pendulum", "tanh_input", "cart_pole"])
 def test_fit_against_pysindy(compare, name):
-    pysindy, problem, rng = pytest.importorskip("pysindy"), PROBLEMS[name], np.random.default_rng(0)
+    pysindy, problem, rng = peer("pysindy"), PROBLEMS[name], np.random.default_rng(0)
     x = rng.uniform(*problem.state_bounds, (2000, problem.n))
     u = rng.uniform(*problem.action_bounds, (2000, problem.m))
     after, rewards, task = problem.step(x, u), -problem.cost(x, u), problem.plant().task

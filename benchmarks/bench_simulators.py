@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import duration
+from peers import peer
 
 WIDTHS = 0.7, 1.0, 1.3
 
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def example(name, package):
-    pytest.importorskip(package)
+    peer(package)
     return runpy.run_path(Path(__file__).parents[1] / "examples" / "simulators" / f"{name}.py")
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from conftest import duration
+from peers import peer
 from recordings import LOGS
 from rigs import RIGS, TEXTBOOK
 from tracking_tools import ALL, Compiled, fitted, log_of, present, ratio, task_of
@@ -200,7 +201,7 @@ def do_mpc_of(rig, horizon):
     """Nonlinear MPC with the rig's equations and its true state, compiled as do-mpc does it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        do_mpc, casadi = pytest.importorskip("do_mpc"), pytest.importorskip("casadi")
+        do_mpc, casadi = peer("do_mpc"), peer("casadi")
     model, wanted = do_mpc.model.Model("discrete"), np.zeros(1)
     x, u = model.set_variable("_x", "x", (rig.n, 1)), model.set_variable("_u", "u")
     target, parts = model.set_variable("_tvp", "r"), casadi.vertsplit(x)
@@ -278,7 +279,7 @@ def test_speed_with_limits_against_tinympc(compare):
 
     Its time includes a line that it prints at each step.
     """
-    rig, solver = RIGS["crane"], pytest.importorskip("tinympc").TinyMPC()
+    rig, solver = RIGS["crane"], peer("tinympc").TinyMPC()
     nudged = [rig.advance(list(z[:4]), [z[4:]], 0) for z in 1e-6 * np.eye(5)]
     a, b = np.split(1e6 * np.transpose(nudged), [4], 1)
     far = np.array([1e3, 1e3, rig.limits[1][1], 1e3])
