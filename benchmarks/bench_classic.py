@@ -31,7 +31,8 @@ def learned(plant, seed, start):
 
 
 def excesses(problems, record, noise=0.0):
-    """Over the optimum, for each problem: on the worst of five seeds, and at the start."""
+    """Over the optimum, for each problem: on the worst of five seeds, and at the start. Then how
+    many of the seeds pass."""
     found = []
     for name, problem in problems.items():
         best, start = optimum_and_start(name)
@@ -39,23 +40,26 @@ def excesses(problems, record, noise=0.0):
         worst, first = max(map(problem.score, policies)) / best - 1, problem.score(start) / best - 1
         passed = sum(policy.passed for policy in policies)
         record(f"`{name}`, noise {noise:.0%}", f"{worst:.2%} from {first:.1%}; {passed} of 5 pass")
-        found.append((worst, first))
+        found.append((worst, first, passed))
     return np.transpose(found)
 
 
 def test_the_standard_problems(record):
-    worst, _ = excesses(PROBLEMS, record)
+    worst, _, passed = excesses(PROBLEMS, record)
     assert len(worst) == 17
-    assert (worst < 0.01).sum() >= 15
+    assert ((worst < 0.01) & (passed == 5)).sum() >= 15
     assert worst.max() < 0.1
 
 
 def test_the_standard_problems_with_sensor_noise(record):
-    assert (excesses(PROBLEMS, record, 0.01)[0] < 0.02).sum() >= 12
+    worst, _, passed = excesses(PROBLEMS, record, 0.01)
+    assert ((worst < 0.02) & (passed == 5)).sum() >= 13
+    assert worst.max() < 0.3
 
 
-def test_the_textbook_plants_end_no_worse_than_they_start(record):
-    worst, first = excesses(TEXTBOOK, record)
+def test_the_textbook_plants_improve_or_end_no_worse_than_they_start(record):
+    worst, first, passed = excesses(TEXTBOOK, record)
+    assert ((worst < 0.01) & (passed == 5)).sum() >= 8
     assert (1 + worst <= 1.02 * (1 + first)).all()
 
 

@@ -98,7 +98,9 @@ def test_act_and_observe(kind, improving, steps, pause, record):
         stop.set()
         thread.join()
     assert agent.steps == 2000 + steps
-    assert np.median(times) < 2 or pause
+    assert agent.policy.passed
+    assert any(verdicts) == improving
+    assert np.median(times) < (4 if pause else 2)  # a paced loop finds the caches cold
     median, rare, worst = np.percentile(times, [50, 99.9, 100])
     beside = ", while a thread improves" if improving else ""
     record(

@@ -42,19 +42,38 @@ UNSEEN_FLAWS = {
     "delay 1, actuator lag, sensor filter": Flaw(delay=1, lag=2, smoothing=1.5),
     "closed-loop log, actuator lag, noise 1.5%": Flaw(noise=0.015, lag=3, data="closed_loop"),
 }
+# The fewest good runs, of 27 and of 15: one less than was measured, as a run near the line between
+# two kinds may cross it by rounding. A two-level log cannot show the action's weight.
+LEAST_GOOD = {
+    "none": 26,
+    "noise 3%": 26,
+    "spikes": 23,
+    "delay 1": 26,
+    "delay 3": 23,
+    "delay 6": 16,
+    "actuator lag": 23,
+    "sensor filter": 25,
+    "closed-loop log": 26,
+    "closed-loop log, delay 2": 26,
+    "narrow log": 25,
+}
+LEAST_GOOD_UNSEEN = dict(zip(UNSEEN_FLAWS, (11, 14, 14), strict=True))
 
 
-def report(record, rows):
+def check(record, rows, limits):
     total = sum(rows.values(), Counter())
     for name, counts in (rows | {"all": total}).items():
         record(name, ", ".join(f"{kind} {counts[kind]}" for kind in KINDS))
+    assert total["harmful"] == 0
+    assert not {name: rows[name] for name, least in limits.items() if rows[name]["good"] < least}
     return total
 
 
 def test_twelve_flaws_on_nine_plants(record):
-    total = report(record, table(PLANTS, range(3)))
+    total = check(record, table(PLANTS, range(3)), LEAST_GOOD)
     assert total.total() == 3 * len(FLAWS) * len(PLANTS)
-    assert (total["harmful"], total["poor"] <= 8, total["good"] >= 250) == (0, True, True)
+    assert total["good"] >= 273
+    assert total["poor"] <= 7
 
 
 def test_unseen_plants_and_mixes_of_flaws(record):
@@ -62,7 +81,13 @@ def test_unseen_plants_and_mixes_of_flaws(record):
         name: Counter(trial(p, flaw, seed) for p in UNSEEN_PLANTS.values() for seed in range(3))
         for name, flaw in UNSEEN_FLAWS.items()
     }
-    assert report(record, rows)["harmful"] == 0
+    check(record, rows, LEAST_GOOD_UNSEEN)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("flaw", ["noise 3%", "delay 1", "closed-loop log"])
+def test_a_flaw_of_each_kind_on_one_plant(flaw):
+    assert trial(PLANTS["upright_pendulum"], FLAWS[flaw], 0) == "good"
 
 
 @pytest.mark.parametrize(("gain", "reset_time"), [(10, 100), (4, 150)])
@@ -89,4 +114,5 @@ def test_a_pi_loops_log_of_the_tclab(record, seed, gain, reset_time):
             lab.Q1(agent.policy(readings[-1])[0])
         errors.append(abs(np.mean(readings[-30:]) - 50))
     record(f"TCLab, PI gain {gain}, seed {seed}", f"ends within {max(errors):.2f} °C of 50")
-    assert max(errors) < 0.3
+    assert agent.policy.passed
+    assert max(errors) < 0.05

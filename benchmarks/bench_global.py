@@ -24,6 +24,20 @@ GOALS = {
 }
 # A run keeps its goal if it is there for this share of its last quarter.
 KEPT = 0.9
+# The steps of each run, and the noise of its sensors.
+CONDITIONS = (500, 0), (1000, 0), (2000, 0), (5000, 0), (5000, 0.03)
+# Under each of those, the fewest of the five seeds that may pass. A count that was measured between
+# none and all turns on rounding, so it is allowed one seed less.
+LEAST_PASSES = {
+    "cartpole_swingup": (0, 0, 3, 5, 1),
+    "cartpole_balance": (0, 3, 5, 5, 1),
+    "pendulum_swingup": (0, 1, 2, 5, 3),
+    CART: (0, 5, 5, 5, 5),
+    PENDULUM: (0, 5, 5, 5, 5),
+    CAR: (0, 1, 5, 5, 0),
+}
+# A policy that passes keeps its goal in at least this many of 10 episodes.
+LEAST_KEPT = 8
 
 
 def plant_of(name, seed):
@@ -143,24 +157,33 @@ def test_return_and_time(record, name, steps, least, most_seconds):
 
 
 @pytest.mark.parametrize("name", GOALS)
+def test_enough_policies_pass_and_each_keeps_its_goal(record, name):
+    passes, kept = [], []
+    for steps, noise in CONDITIONS:
+        agents = [learn(plant_of(name, seed), steps, seed, noise)[0] for seed in SEEDS]
+        passed = [agent.policy for agent in agents if agent.policy.passed]
+        counts = [sum(bool(ok) for _, ok in episodes(name, policy, 10, noise)) for policy in passed]
+        record(
+            f"{name}, {steps:,} steps, {noise:.0%} noise",
+            f"{len(passed)} of {len(agents)} pass; of 10 episodes they keep the goal in {counts}",
+        )
+        passes.append(len(passed))
+        kept += counts
+    assert np.greater_equal(passes, LEAST_PASSES[name]).all(), passes
+    assert min(kept) >= LEAST_KEPT
+
+
 @pytest.mark.parametrize(
-    ("steps", "noise"), [(500, 0), (1000, 0), (2000, 0), (5000, 0), (5000, 0.03)]
+    ("name", "causes"),
+    [("acrobot_swingup", {"unstabilisable"}), ("reacher_easy", {"equilibrium", "reward"})],
 )
-def test_a_policy_that_passes_keeps_its_goal(record, name, steps, noise):
-    agents = [learn(plant_of(name, seed), steps, seed, noise)[0] for seed in SEEDS]
-    passed = [agent.policy for agent in agents if agent.policy.passed]
-    kept = [sum(bool(ok) for _, ok in episodes(name, policy, 10, noise)) for policy in passed]
-    record(
-        f"{name}, {steps:,} steps, {noise:.0%} noise",
-        f"{len(passed)} of {len(agents)} pass; of 10 episodes they keep the goal in {kept}",
-    )
-    assert min(kept, default=10) > 5
-
-
-@pytest.mark.parametrize("name", ["acrobot_swingup", "reacher_easy"])
-def test_a_task_beyond_reach_is_solved_or_refused(record, name):
+def test_a_task_beyond_reach_is_solved_or_refused_for_its_cause(record, name, causes):
     agents, scores, _ = results(record, name, 5000)
-    assert all(s > EPISODE / 2 for a, s in zip(agents, scores, strict=True) if a.policy.passed)
+    for agent, value in zip(agents, scores, strict=True):
+        if agent.policy.passed:
+            assert value > EPISODE / 2
+        else:
+            assert agent.verdict.cause in causes
 
 
 def test_inverted_pendulum(record):
@@ -168,8 +191,10 @@ def test_inverted_pendulum(record):
     # Its observations have no bounds of their own.
     name, high = "InvertedPendulum-v5", np.array([1, 0.2, 2, 3])
     plant = rlspi.Plant.from_gymnasium(name, (-high, high))
-    scores = [gymnasium_return(name, learn(plant, 5000, seed)[0].policy, 10) for seed in SEEDS]
+    policies = [learn(plant, 5000, seed)[0].policy for seed in SEEDS]
+    scores = [gymnasium_return(name, policy, 10) for policy in policies]
     record(f"{name}, 5,000 steps", ", ".join(f"{value:.1f}" for value in scores))
+    assert all(policy.passed for policy in policies)
     assert min(scores) == 1000
 
 
@@ -181,11 +206,13 @@ def test_pendulum_against_sac(record):
         start = time.process_time()
         return function(*arguments), time.process_time() - start
 
-    ours = max(timed(learn, plant_of(PENDULUM, seed), 5000, seed)[1] for seed in SEEDS)
+    runs = [timed(learn, plant_of(PENDULUM, seed), 5000, seed) for seed in SEEDS]
+    policies, ours = [agent.policy for (agent, _), _ in runs], max(seconds for _, seconds in runs)
     sac, theirs = timed(baselines.SAC("MlpPolicy", PENDULUM, seed=0, device="cpu").learn, 5000)
     found = gymnasium_return(PENDULUM, lambda x: sac.predict(x, deterministic=True)[0], 50)
     record("Pendulum-v1, CPU time for 5,000 steps, slowest seed", f"{ours:.2f} s")
     record(
         "The same for SAC", f"{theirs:.1f} s, {theirs / ours:.0f} times more; return {found:.1f}"
     )
+    assert all(policy.passed and score(PENDULUM, policy) > found for policy in policies)
     assert theirs >= 20 * ours

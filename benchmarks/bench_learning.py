@@ -42,6 +42,7 @@ def learning(problem, steps, **flaws):
 
 
 def excess(problem, agent):
+    assert agent.policy.passed, agent.verdict
     return problem.score(agent.policy) / problem.optimum() - 1
 
 
@@ -92,7 +93,12 @@ def test_a_large_plant(record, timed, name, steps, noise, most):
 
 
 def test_the_slowest_of_thirty_random_plants(record, timed):
-    runs = [timed(str(k), learning(smooth_problem(k), 3000), 0) for k in range(1000, 1030)]
+    problems = {seed: smooth_problem(seed) for seed in range(1000, 1030)}
+    runs = [timed(str(seed), learning(problem, 3000), 0) for seed, problem in problems.items()]
+    for (seed, problem), (_, agent) in zip(problems.items(), runs, strict=True):
+        idle = problem.score(lambda x, m=problem.m: np.zeros((len(x), m)))
+        assert not agent.policy.passed or problem.score(agent.policy) <= 1.02 * idle, seed
+    assert sum(agent.policy.passed for _, agent in runs) >= 20
     for label, passes in (("pass", True), ("are refused", False)):
         times = [seconds for seconds, agent in runs if agent.policy.passed == passes]
         assert times
@@ -113,14 +119,16 @@ def test_a_plant_with_hidden_dynamics(record, timed, name, flaw):
         lambda rng: rig.start(0.7 * problem.x_span * rng.uniform(-1, 1, problem.n)),
     )
     seconds, agent = timed("rlspi", learning(SimpleNamespace(plant=lambda: plant), 3000), 0)
-    assert not agent.policy.passed or rig.closed_loop(agent.policy)[1] < 0.15
-    record(f"`{name}`, {flaw}, 3,000 steps", duration(seconds) + ", refused" * (not agent.verdict))
+    assert agent.policy.passed, agent.verdict
+    assert rig.closed_loop(agent.policy)[1] < 0.15
+    record(f"`{name}`, {flaw}, 3,000 steps", duration(seconds))
 
 
 def test_thirty_states(record, timed):
     plant, gain, _ = linear_plant(0, 30, 4)
     seconds, agent = timed("rlspi", learning(SimpleNamespace(plant=lambda: plant), 2000))
     error = np.abs(agent.policy.gain - gain).max()
+    assert agent.policy.passed, agent.verdict
     assert error < 1e-9
     record(
         "30 states, 4 inputs, linear", f"gain within {error:.0e} of Riccati's, {duration(seconds)}"

@@ -43,19 +43,23 @@ def pi(gain, reset, low, high, start=0.0):
     return control
 
 
-def judge(record, name, unit, error, trackers, start, baselines, is_known_to_lose=False):
-    """`error` is infinite for a controller that breaks a limit."""
+def judge(record, name, unit, error, trackers, start, baselines, most):
+    """`error` is infinite for a controller that breaks a limit. Ours may be `most` times the
+    baseline's. Above 1 that is a known loss, which is shown as one, and fails if it grows."""
+    assert all(tracker.policy.passed for tracker in trackers)
     ours = [error(tracker.policy.start(start)) for tracker in trackers]
     best = min(map(error, baselines))
     record(name, f"{min(ours):.3g} to {max(ours):.3g} {unit}; the baseline {best:.3g}")
     assert np.isfinite([*ours, best]).all()
-    if is_known_to_lose and max(ours) > best:
-        pytest.xfail("it keeps its limits, but the tuned baseline is better")
-    assert max(ours) <= best
+    assert max(ours) <= most * best
+    if max(ours) > best:
+        pytest.xfail(
+            f"it keeps its limits, but loses to the baseline by {max(ours) / best - 1:.1%}"
+        )
 
 
-@pytest.mark.parametrize("dt", [1, 10])
-def test_two_heaters(record, dt):
+@pytest.mark.parametrize(("dt", "most"), [(1, 1.04), (10, 0.96)])
+def test_two_heaters(record, dt, most):
     job = example("two_heaters", "tclab")
 
     def error(control):
@@ -71,7 +75,7 @@ def test_two_heaters(record, dt):
     trackers = [job["learn"](dt, width) for width in WIDTHS]
     grid = product((5, 10, 20, 40), (60, 120, 240))
     baselines = (pi(np.full(2, gain), gain * dt / time, 0, 100) for gain, time in grid)
-    judge(record, f"TCLab at {dt} s, mean error", "°C", error, trackers, [0, 0], baselines, dt == 1)
+    judge(record, f"TCLab at {dt} s, mean error", "°C", error, trackers, [0, 0], baselines, most)
 
 
 def test_dc_motor(record):
@@ -93,7 +97,7 @@ def test_dc_motor(record):
 
     trackers = [job["learn_dc"](width) for width in WIDTHS]
     baselines = (cascade(*gains) for gains in product((30, 100), (0.05, 0.1)))
-    judge(record, "DC motor, mean error", "rad/s", error, trackers, 0, baselines, True)
+    judge(record, "DC motor, mean error", "rad/s", error, trackers, 0, baselines, 1.04)
 
 
 def test_pmsm(record):
@@ -115,7 +119,7 @@ def test_pmsm(record):
 
     trackers = [job["learn_pmsm"](width) for width in WIDTHS]
     baselines = map(decoupled, (0.3, 0.6, 1))
-    judge(record, "PMSM, RMS error", "A", error, trackers, rest, baselines, True)
+    judge(record, "PMSM, RMS error", "A", error, trackers, rest, baselines, 1.03)
 
 
 def test_altitude_hold(record, timed):
@@ -128,9 +132,8 @@ def test_altitude_hold(record, timed):
 
     trackers = [job["learn"](width) for width in WIDTHS]
     grid = product((0.05, 0.1, 0.2), (5, 6, 7), (0.03, 0.05), (0.005, 0.01, 0.02))
-    judge(
-        record, "Cessna, mean error", "ft", error, trackers, 0, (job["autopilot"](*g) for g in grid)
-    )
+    baselines = (job["autopilot"](*gains) for gains in grid)
+    judge(record, "Cessna, mean error", "ft", error, trackers, 0, baselines, 0.93)
     seconds, verdict = timed("rlspi", trackers[1].improve)
     assert verdict.passed
     record("Cessna, a design from 3,000 samples", duration(seconds))
@@ -144,4 +147,4 @@ def test_lane_keeping(record):
 
     trackers = [job["learn"](width) for width in WIDTHS]
     baselines = (job["stanley"](*gains) for gains in product((1, 2, 4, 8), (0.3, 0.6, 1)))
-    judge(record, "Lane keeping, RMS offset", "m", error, trackers, 0, baselines)
+    judge(record, "Lane keeping, RMS offset", "m", error, trackers, 0, baselines, 0.55)

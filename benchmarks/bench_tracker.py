@@ -39,6 +39,7 @@ def learned(name, seed):
 
     tracker = rlspi.Tracker(task_of(name), seed, initial)
     tracker.learn(step, 3000, rig.u0)
+    assert tracker.policy.passed, tracker.verdict
     assert np.max(abs(outputs - np.clip(outputs, *tracker.task.limit_box)) / rig.y_half) <= 0.02
     return tracker
 
@@ -73,11 +74,22 @@ def test_cost_against_the_oracle(make, record):
 
 
 def test_textbook_rigs(record):
-    assert (worst_of_seeds(fitted, TEXTBOOK, record)[:, 0] <= 1.15).all()
+    assert (worst_of_seeds(fitted, TEXTBOOK, record) <= [1.05, 0.006, 0.001]).all()
 
 
-@pytest.mark.parametrize("flaw", ["no dither", "500 rows", "half the range"])
-def test_what_passes_from_a_poor_log_keeps_its_claim(flaw, record):
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("name", "most"), [("heaters", 1.03), ("valve_and_pipe", 1.035), ("reactor", 1.015)]
+)
+def test_a_rig_against_the_oracle(name, most, record):
+    assert (worst_of_seeds(fitted, [name], record) <= [most, 0.015, 0.001]).all()
+
+
+# The fewest of the 36 runs that may pass: one less than was measured, for rounding.
+@pytest.mark.parametrize(
+    ("flaw", "least"), [("no dither", 35), ("500 rows", 33), ("half the range", 35)]
+)
+def test_poor_logs_pass_and_keep_their_claim(flaw, least, record):
     harmful, passed = [], 0
     for name, rig in RIGS.items():
         for seed in SEEDS:
@@ -101,6 +113,7 @@ def test_what_passes_from_a_poor_log_keeps_its_claim(flaw, record):
                 harmful.append((name, seed, score))
     record(flaw, f"{passed} of {len(RIGS) * len(SEEDS)} pass, and {len(harmful)} break their claim")
     assert not harmful
+    assert passed >= least
 
 
 @pytest.mark.parametrize("file", REAL)
@@ -321,5 +334,5 @@ def test_the_c_gives_the_same_cost(tmp_path, record):
                 abs(rig.score(Compiled(policy, tmp_path / name, rig.u0, dtype)).cost / cost - 1)
             )
     record("cost in C against Python", ", ".join(f"{k} {max(v):.1e}" for k, v in gaps.items()))
-    assert max(gaps["double"]) < 1e-6
-    assert max(gaps["float"]) < 1e-2
+    assert max(gaps["double"]) < 1e-12
+    assert max(gaps["float"]) < 1e-4

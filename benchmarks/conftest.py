@@ -27,6 +27,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "main: part of the main table, which takes five minutes")
+    config.addinivalue_line("markers", "quick: a check on quality that needs no peer or clock")
+
+
+def with_quick(names, *chosen):
+    """The names as parameters, with the chosen ones in the quick set."""
+    assert set(chosen) <= set(names)
+    return [pytest.param(name, marks=[pytest.mark.quick] * (name in chosen)) for name in names]
 
 
 @pytest.fixture(autouse=True)
