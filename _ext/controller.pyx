@@ -45,28 +45,39 @@ cdef int fill(Sparse *f, dict fields, Arena arena) except -1:
     return 0
 
 
-cdef class TrackingKernel:
-    """A `Law`, from its fields by name. It never changes, so threads may share it."""
+cdef class PlantKernel:
+    """The fields of a `Law` that are its model, by name. It never changes, so threads may share it."""
 
     cdef Arena arena
     cdef Law law
-    cdef readonly int memory_size, work_size
 
     def __init__(self, dict f):
         cdef Law *c = &self.law
         cdef Arena a = Arena()
         self.arena = a
         c.n, c.p, c.k, c.m, c.q, c.line = f["n"], f["p"], f["k"], f["m"], f["q"], f["line"]
-        c.gains, c.steady, c.horizon, c.table = f["gains"], f["steady"], f["horizon"], f["table"]
-        c.halvings, c.sweeps, c.newton = f["halvings"], f["sweeps"], f["newton"]
-        c.most_missing, c.farthest, c.damping = f["most_missing"], f["farthest"], f["damping"]
+        c.table, c.farthest = f["table"], f["farthest"]
         fill(&c.change, f["change"], a)
-        fill(&c.jacobian, f["jacobian"], a)
-        fill(&c.signals, f["signals"], a)
         c.newest, c.felt = a.ints(f["newest"]), a.ints(f["felt"])
-        c.centre, c.unit = a.floats(f["centre"]), a.floats(f["unit"])
         c.reach, c.outside = a.floats(f["reach"]), a.floats(f["outside"])
         c.on_actions, c.on_states = a.floats(f["on_actions"]), a.floats(f["on_states"])
+
+
+cdef class TrackingKernel(PlantKernel):
+    """A whole `Law`."""
+
+    cdef readonly int memory_size, work_size
+
+    def __init__(self, dict f):
+        super().__init__(f)
+        cdef Law *c = &self.law
+        cdef Arena a = self.arena
+        c.gains, c.steady, c.horizon = f["gains"], f["steady"], f["horizon"]
+        c.halvings, c.sweeps, c.newton = f["halvings"], f["sweeps"], f["newton"]
+        c.most_missing, c.damping = f["most_missing"], f["damping"]
+        fill(&c.jacobian, f["jacobian"], a)
+        fill(&c.signals, f["signals"], a)
+        c.centre, c.unit = a.floats(f["centre"]), a.floats(f["unit"])
         c.usual, c.noise = a.floats(f["usual"]), a.floats(f["noise"])
         c.wander, c.spread = a.floats(f["wander"]), a.floats(f["spread"])
         c.first, c.second = a.floats(f["first"]), a.floats(f["second"])
@@ -79,21 +90,22 @@ cdef class TrackingKernel:
         self.work_size = matrix_at(c, 3)
 
     def simulate(
-        self, TrackingKernel plant not None, const double[::1] rest,
+        self, PlantKernel plant not None, const double[::1] rest,
         const double[:, ::1] set_points, const double[:, ::1] added, const double[:, ::1] noise,
     ):
-        """The true outputs and the actions of a closed loop on the model of `plant`.
+        """The true outputs and the actions of a closed loop on `plant`, of any order and dead times.
 
-        It starts from `rest`, a state and its inputs. `added` has a load on each action, and then
-        the measured disturbances. All are scaled.
+        It starts from `rest`, the plant's state and its inputs. `added` has a load on each action,
+        and then the measured disturbances. All are scaled.
         """
         cdef const Law *c = &self.law
-        cdef Py_ssize_t n = c.n, p = c.p, k = c.k, m = c.m, inputs = m + c.q, t, i, j
+        cdef const Law *g = &plant.law
+        cdef Py_ssize_t n = g.n, p = c.p, k = c.k, m = c.m, inputs = m + c.q, t, i, j
         cdef double[:, ::1] out = np.empty((len(set_points), p + m))
         cdef Arena arena = Arena()
-        cdef double *work = arena.zeros(max(self.work_size, plant.work_size))
+        cdef double *work = arena.zeros(max(self.work_size, matrix_at(g, 0)))
         cdef double *memory = arena.zeros(self.memory_size)
-        cdef double *x = arena.zeros(n + p + c.line)
+        cdef double *x = arena.zeros(n + p + g.line)
         cdef double *user = arena.zeros(p + inputs + k)
         cdef double *line = x + n + p
         with nogil:
@@ -101,7 +113,7 @@ cdef class TrackingKernel:
                 x[i] = rest[i]
             for j in range(inputs):
                 user[p + j] = c.centre[p + j] + c.unit[p + j] * rest[n + j]
-                for i in range(c.newest[j], c.felt[j] + 1):
+                for i in range(g.newest[j], g.felt[j] + 1):
                     line[i] = rest[n + j]
             start_controller(c, memory, user + p)
             for t in range(out.shape[0]):
@@ -112,13 +124,13 @@ cdef class TrackingKernel:
                 for j in range(m, inputs):
                     user[p + j] = c.centre[p + j] + c.unit[p + j] * added[t, j]
                 step_controller(c, memory, user, user + p + inputs, user + p + m, user + p, work)
-                shift(c, line)
+                shift(g, line)
                 for j in range(inputs):
-                    line[c.newest[j]] = to_scaled(c, p + j, user[p + j])
+                    line[g.newest[j]] = to_scaled(c, p + j, user[p + j])
                 for j in range(m):
-                    out[t, p + j] = line[c.newest[j]]
-                    line[c.newest[j]] += added[t, j]
-                advance(c, x, predict(&plant.law, x, work))
+                    out[t, p + j] = line[g.newest[j]]
+                    line[g.newest[j]] += added[t, j]
+                advance(g, x, predict(g, x, work))
         return np.split(np.asarray(out), [p], 1)
 
 

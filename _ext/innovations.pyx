@@ -21,6 +21,8 @@ import numpy as np
 cdef double FARTHEST = 1e6
 # After this many readings in a row, it is the observer that is wrong.
 cdef double LONGEST_SPIKE = 2
+# A start-up is over once the state is known to this share of the noise.
+cdef double KNOWN = 1e-3
 # Multiples of this pick steps evenly, and in step with no trial's length.
 cdef double GOLDEN = 0.6180339887
 
@@ -33,14 +35,14 @@ def start_up(const double[:, ::1] loop, const double[::1] size, double spread, i
     """
     cdef Py_ssize_t n = len(loop), p = len(size), t, i, j, k
     cdef double[:, :, ::1] more = np.zeros((steps, n, p))
-    cdef double[:, ::1] wider = np.empty((steps, p))
+    cdef double[:, ::1] wider = np.ones((steps, p))
     cdef Arena arena = Arena()
     # Each row of `state` is one of the root, and then one of the gain on this step's readings.
     cdef Py_ssize_t width = n + p
     cdef double *state = arena.zeros((2 * n + 1) * width)
     cdef double *moved = state + n * width
     cdef double *seen = moved + n * width
-    cdef double variance, shrink, gain
+    cdef double variance, shrink, gain, least = min(size)
     for i in range(n):
         state[i * width + i] = spread
     for t in range(steps):
@@ -67,6 +69,8 @@ def start_up(const double[:, ::1] loop, const double[::1] size, double spread, i
         # A root that has died away would go subnormal, which is slow.
         for i in range(n * width):
             state[i] = moved[i] if fabs(moved[i]) > 1e-100 else 0
+        if dot(state, state, n * width) < (KNOWN * least) ** 2:
+            break
     more[steps - 1] = 0
     return np.asarray(more), np.asarray(wider)
 

@@ -33,6 +33,8 @@ typedef struct {
     void (*gram)(const double *, int, ptrdiff_t, ptrdiff_t, double *);
     void (*bierman)(const Factors *, int, double);
     void (*downdate)(const Triangle *, const double *, int);
+    double (*inner)(const double *, const double *, ptrdiff_t);
+    void (*add)(double *, const double *, double, ptrdiff_t);
 } Primitives;
 #endif
 
@@ -81,7 +83,8 @@ typedef struct {
 #define USE(w)                                                                        \
     return to->one = one_##w, to->products = products_##w, to->combine = combine_##w, \
            to->dots = dots_##w, to->transpose = transpose_##w, to->gram = gram_##w,   \
-           to->bierman = bierman_##w, to->downdate = downdate_##w, w
+           to->bierman = bierman_##w, to->downdate = downdate_##w,                    \
+           to->inner = inner_##w, to->add = add_##w, w
 static int choose_primitives(Primitives *to, int most) {
 #ifdef NEEDS
     if (most >= 8 && HAS("avx512f")) USE(8);
@@ -123,6 +126,24 @@ INLINE V NAME(dot)(const V *a, const double *table, ptrdiff_t index) {
     V sum = a[0] * row[0];
     for (int v = 1; v < ROW; v++) sum += a[v] * row[v];
     return sum;
+}
+
+/* The dot product of two arrays, of any size. */
+TARGET static double NAME(inner)(const double *a, const double *b, ptrdiff_t size) {
+    V sum[4] = {0};
+    ptrdiff_t t = 0;
+    for (; t + 4 * WIDTH <= size; t += 4 * WIDTH)
+        for (int v = 0; v < 4; v++) sum[v] += ((const V *)(a + t))[v] * ((const V *)(b + t))[v];
+    double total = NAME(total)(sum[0] + sum[1] + sum[2] + sum[3]);
+    for (; t < size; t++) total += a[t] * b[t];
+    return total;
+}
+
+/* to += weight x */
+TARGET static void NAME(add)(double *to, const double *x, double weight, ptrdiff_t size) {
+    ptrdiff_t t = 0;
+    for (; t + WIDTH <= size; t += WIDTH) *(V *)(to + t) += weight * *(const V *)(x + t);
+    for (; t < size; t++) to[t] += weight * x[t];
 }
 
 /* `products` and then `combine`, for a single sample. */

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from rlspi.errors import CheckpointError
 
-VERSION = 2
+VERSION = 3
 HEADER = "rlspi.json"
 # The largest agent that can be built takes about 1.2 GB.
 MAX_BYTES = 2_000_000_000

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 type Array = NDArray[np.float64]
+type Complex = NDArray[np.complex128]
 type Indices = NDArray[np.intp]
 # States, actions, rewards, next states and terminal flags.
 type Batch = tuple[Array, Array, Array, Array, NDArray[np.uint8]]

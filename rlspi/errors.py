@@ -17,6 +17,7 @@ class Cause(StrEnum):
     MISMATCH = auto()
     NO_GAIN = auto()
     OFFSET = auto()
+    ORDER = auto()
     OSCILLATES = auto()
     REWARD = auto()
     RUNAWAY = auto()
@@ -33,6 +34,7 @@ class Cause(StrEnum):
     UNSTABILISABLE = auto()
     UNSTABLE = auto()
     UNTRIED = auto()
+    WRAPS = auto()
 
 
 class LearningError(RuntimeError):

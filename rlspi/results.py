@@ -25,6 +25,8 @@ class Verdict:
         gain_margin: The factor by which any one action's effect may grow or shrink.
         delay_margin: The further dead time on any one action, in steps, that it may have.
         region: `(low, high)`, the box of states that the initial conditions covered.
+        relative_cost: `(least, most)`, a tracker's cost over that of the controller that made its
+            log, on the models that fit the log. None if no controller was found there.
     """
 
     passed: bool
@@ -39,9 +41,12 @@ class Verdict:
     gain_margin: float | None = None
     delay_margin: float | None = None
     region: tuple[tuple[float, ...], ...] | None = None
+    relative_cost: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         vars(self)["cause"] = str(self.cause)
+        if self.relative_cost is not None:
+            vars(self)["relative_cost"] = tuple(map(float, self.relative_cost))
         if self.region is not None:
             vars(self)["region"] = tuple(tuple(map(float, end)) for end in self.region)
 

@@ -9,12 +9,15 @@ N_UNITS: int
 
 def sparse_fields(f: Polynomials) -> dict[str, Any]: ...
 
-class TrackingKernel:
+class PlantKernel:
+    def __init__(self, f: dict[str, Any]) -> None: ...
+
+class TrackingKernel(PlantKernel):
     memory_size: int
     work_size: int
     def __init__(self, f: dict[str, Any]) -> None: ...
     def simulate(
-        self, plant: TrackingKernel, rest: Array, set_points: Array, added: Array, noise: Array
+        self, plant: PlantKernel, rest: Array, set_points: Array, added: Array, noise: Array
     ) -> list[Array]: ...
 
 class Stepper:

@@ -38,6 +38,8 @@ cdef extern from "simd.h" nogil:
         void (*gram)(const double *, int, ptrdiff_t, ptrdiff_t, double *) noexcept nogil
         void (*bierman)(const Factors *, int, double) noexcept nogil
         void (*downdate)(const Triangle *, const double *, int) noexcept nogil
+        double (*inner)(const double *, const double *, ptrdiff_t) noexcept nogil
+        void (*add)(double *, const double *, double, ptrdiff_t) noexcept nogil
 
 cdef Primitives vector
 

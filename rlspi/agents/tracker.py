@@ -13,6 +13,7 @@ from rlspi._validation import Array, as_count
 from rlspi.agents.excitation import HOLDS
 from rlspi.agents.tracking_loop import TrackingLoop
 from rlspi.design.outcome import DesignError
+from rlspi.design.tracking.alignment import aligned
 from rlspi.design.tracking.evidence import OUTSIDE, Evidence
 from rlspi.design.tracking.tuning import Design, best_design
 from rlspi.errors import Cause, LearningError
@@ -55,6 +56,7 @@ class Tracker(TrackingLoop):
         outputs: Any,
         actions: Any,
         disturbances: Any = None,
+        set_points: Any = None,
         *,
         data: Any = None,
         time: str | int | None = None,
@@ -62,29 +64,33 @@ class Tracker(TrackingLoop):
     ) -> Verdict:
         """Design a controller from recordings, on top of what is known already.
 
-        The arguments are those of `rlspi.identify`. Bad input raises, and changes nothing.
+        The arguments are those of `rlspi.identify`, and `set_points`: those that the loop had, if
+        they were logged. Bad input raises, and changes nothing.
 
         Raises:
             LearningError: No policy has passed. The data is kept, so learning can go on.
         """
         task, names = self._task, None
         roles = {"outputs": outputs, "actions": actions, "disturbances": disturbances}
+        roles["set_points"] = set_points
         if data is not None:
-            roles, _, names = read_signals(
-                outputs, actions, disturbances, task.dt, data, time, encoding
-            )
+            roles, _, names = read_signals(roles, task.dt, data, time, encoding)
         elif time is not None or encoding is not None:
             raise TypeError("time and encoding describe a log: give it as data=, and name columns")
         elif outputs is None or actions is None:
             raise TypeError("fit needs both outputs and actions")
-        sizes = task.n_outputs, task.n_actions, task.n_disturbances
+        k = 0 if set_points is None else task.n_set_points
+        sizes = task.n_outputs, task.n_actions, task.n_disturbances, k
         signals = as_trials(roles, dict(zip(roles, sizes, strict=True)))
         trials = [
             np.hstack(parts) for parts in zip(*(signals[role] for role in roles), strict=True)
         ]
+        trials, present, note = aligned(task, trials)
         with self._lock:
             self._record.extend(trials)
-            self._names, self._steps = names or self._names, self._steps + sum(map(len, trials))
+            self._names = names[: len(self._names)] if names else self._names
+            self._steps += sum(map(len, signals["outputs"]))
+            self._present, self._note = present or self._present, note or self._note
         return self._conclude()
 
     def learn(
@@ -192,12 +198,12 @@ class Tracker(TrackingLoop):
         """
         with self._lock:
             names, steps, revocations = self._names, self._steps, self._revocations
-            evidence = Evidence.of(self._task, *self._record.contents(), names)
+            evidence = Evidence.of(self._task, *self._record.contents(), names, self._present)
         model, outcome = best_design(self._task, evidence, names, self._seed)
         found, reason = outcome if isinstance(outcome, Design) else None, outcome.reason
         cause = outcome.cause if isinstance(outcome, DesignError) else ""
         reason = " ".join(
-            filter(None, [reason, evidence.note, model.spike_note() if model else ""])
+            filter(None, [reason, evidence.note, self._note, model.spike_note() if model else ""])
         )
         verdict = Verdict(found is not None, cause, reason, steps, len(evidence.rows))
         if model is not None:
@@ -221,6 +227,7 @@ class Tracker(TrackingLoop):
                 gain_margin=gain,
                 delay_margin=delay,
                 region=region,
+                relative_cost=found.relative_cost,
             )
         elif self._policy is None:
             self._model, self._verdict = model or self._model, verdict

@@ -14,6 +14,8 @@ from rlspi.agents.excitation import Excitation
 from rlspi.agents.watch import Watch
 from rlspi.data.recording import Recording
 from rlspi.design.tracking.evidence import OUTSIDE
+from rlspi._archive import into, under
+from rlspi.design.tracking.present import Present
 from rlspi.design.tracking.tuning import Design
 from rlspi.errors import Cause, LearningError
 from rlspi.model import Model
@@ -58,6 +60,9 @@ class TrackingLoop:
         self._design: Design | None = None
         self._policy: TrackingPolicy | None = None
         self._model: Model | None = None
+        # The controller that made the latest log, and what was done to that log's rows.
+        self._present: Present | None = None
+        self._note = ""
         self._running: tuple[Controller, Watch] | None = None
         self._exploration: Array | None = None
         # The last action, the action at rest, and the last whole (outputs, disturbances).
@@ -283,6 +288,7 @@ class TrackingLoop:
                 "watch": self._running and self._running[1].state(),
                 "verdict": asdict(self._verdict),
                 "counters": [self._steps, self._missing],
+                "note": self._note,
                 "is_open": bool(len(self._record.present(1))),
                 "design": found and {k: v for k, v in vars(found).items() if k != "law"},
                 "model_bounds": found and self._model and self._model.scaling.bounds.tolist(),
@@ -290,6 +296,7 @@ class TrackingLoop:
             arrays = {"rows": rows, "firsts": firsts, "rest": self._rest, "action": self._action}
             arrays |= {"reading": self._reading, "exploration": self._exploration}
             arrays["memory"] = self._running[0].memory if self._running else None
+            arrays |= into("present", self._present.arrays() if self._present else {})
             return header, {k: v for k, v in arrays.items() if v is not None}, self._policy
 
     @classmethod
@@ -321,6 +328,9 @@ class TrackingLoop:
         self._record.resume(rows, arrays["firsts"], as_flag(header["is_open"], "is_open"))
         self._rest, self._action = self._as_action(arrays["rest"], "rest"), vector("action", m)
         self._reading, self.exploration = vector("reading", width - m), vector("exploration", m)
+        self._note = str(header["note"])
+        if present := under("present", arrays):
+            self._present = Present.from_arrays(present, task.n_outputs, task.n_set_points, m)
         if policy is not None:
             self._policy, self._design = policy, Design(policy.law, **header["design"])
             as_count(self._design.settling, "settling")

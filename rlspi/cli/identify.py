@@ -40,12 +40,12 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
     add("--encoding", help="of a text log (default: UTF-8)")
 
 
-def read_logs(args: argparse.Namespace) -> tuple[dict[str, list[Array]], float | None, list[str]]:
+def read_logs(args: argparse.Namespace, **more: Any) -> tuple[dict[str, list[Array]], float | None, list[str]]:
     check_targets(args)
     dt = None if args.dt is None else as_positive(args.dt, "--dt")
-    columns = args.outputs, args.actions, args.disturbances
+    columns = {"outputs": args.outputs, "actions": args.actions, "disturbances": args.disturbances}
     with printing_omissions():
-        return read_signals(*columns, dt, args.logs, args.time, args.encoding)
+        return read_signals(columns | more, dt, args.logs, args.time, args.encoding)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -37,8 +37,9 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument
     for name in ("--set-points", "--output-bounds", "--action-bounds", "--limits"):
         add(name, nargs="+", type=end, metavar="LOW HIGH")
+    add("--logged-set-points", nargs="+", metavar="COLUMN", help="those that the loop had")
     add("--max-move", nargs="+", type=float, metavar="SIZE", help="of each action, in a step")
-    add("--move-weight", type=float, help="default: the boldest that keeps the margins")
+    add("--move-weight", type=float, help="the cost of a move (default: 0.01)")
     add("--seed", type=int, default=0, help="default: %(default)s")
     add("--save", default="tracker.rlspi", metavar="FILE", help="default: %(default)s")
     _figure.add_options(parser, "rlspi-tune.png")
@@ -61,13 +62,16 @@ def _box(given: list[float] | None, option: str, usual: Any, size: int | None = 
 
 def run(args: argparse.Namespace) -> int:
     _figure.check(args)
-    signals, dt, names = read_logs(args)
+    signals, dt, names = read_logs(args, set_points=args.logged_set_points)
+    logged = signals.pop("set_points") if args.logged_set_points else None
+    signals.pop("set_points", None)
+    names = names[: len(names) - len(args.logged_set_points or ())]
     if not signals["outputs"]:
         raise ValueError("Too few rows: the logs have no two in a row")
     p, m = len(args.outputs), len(args.actions)
     rows = np.hstack([np.vstack(role) for role in signals.values()])
     seen = signal_scaling(rows, names).bounds
-    usual = np.quantile(rows[:, : min(p, m)], [TAIL, 1 - TAIL], axis=0)
+    usual = np.quantile(rows[:, : len(args.logged_set_points or ()) or min(p, m)], [TAIL, 1 - TAIL], axis=0)
     set_points = _box(args.set_points, "--set-points", usual)
     outputs, k = seen[:, :p].copy(), min(p, set_points.shape[1])
     outputs[:, :k] = np.sort(np.vstack([outputs[:, :k], set_points[:, :k]]), 0)[[0, -1]]
@@ -87,5 +91,5 @@ def run(args: argparse.Namespace) -> int:
         print(f"{name} stays within {low:.6g} to {high:.6g}.")
     tracker = Tracker(task, args.seed, names=names)
     with suppress(LearningError):  # the verdict says why
-        tracker.fit(*signals.values())
+        tracker.fit(**signals, set_points=logged)
     return _tracking.report(tracker, args)

@@ -12,6 +12,9 @@ from rlspi.task import Scaling
 
 # A long run is thinned in pieces of this many rows.
 PIECE = 512
+# Where a slow response must be seen whole, a piece has this many rows, in this many blocks. One row
+# in this many shows how its inputs move.
+LONG_PIECE, BLOCKS, STRIDE = 2048, 8, 7
 # In half-widths.
 FARTHEST = 100.0
 
@@ -88,6 +91,25 @@ class Segments:
         weights = weights_within_bounds(z - scaling.box.mean(0))
         return Segments(outputs, inputs, self.positions, weights, self.steps)
 
+    @cached_property
+    def usual_length(self) -> int:
+        """Half of the rows are in segments at least this long."""
+        return int(np.median(self.positions + self.remaining)) + 1
+
+    @cached_property
+    def mean(self) -> Array:
+        """Of the outputs and then the inputs."""
+        return np.append(self.outputs.mean(0), self.inputs.mean(0))
+
+    def subset(self, kept: Indices) -> Segments:
+        """Those rows. A segment ends wherever one is left out."""
+        follows = np.r_[False, np.diff(kept) == 1] & (self.positions[kept] > 0)
+        rows = np.arange(len(kept))
+        positions = rows - np.maximum.accumulate(np.where(follows, 0, rows))
+        return Segments(
+            self.outputs[kept], self.inputs[kept], positions, self.weights[kept], self.steps[kept]
+        )
+
     def thinned(self, most: int) -> Segments:
         """About `most` rows, in pieces taken evenly from all of them."""
         if len(self) <= most:
@@ -95,13 +117,36 @@ class Segments:
         length = min(PIECE, most // 4)
         piece = np.cumsum(self.positions % length == 0) - 1
         share = most / len(self)
-        kept = np.flatnonzero(np.floor((piece + 1) * share) > np.floor(piece * share))
-        follows = np.r_[False, np.diff(kept) == 1] & (self.positions[kept] > 0)
-        rows = np.arange(len(kept))
-        positions = rows - np.maximum.accumulate(np.where(follows, 0, rows))
-        return Segments(
-            self.outputs[kept], self.inputs[kept], positions, self.weights[kept], self.steps[kept]
-        )
+        return self.subset(np.flatnonzero(np.floor((piece + 1) * share) > np.floor(piece * share)))
+
+    def liveliest(self, most: int) -> Segments:
+        """About `most` rows, in long pieces around the inputs' largest moves.
+
+        A long log may be at rest but for a few steps, which pieces taken evenly would miss.
+        """
+        if len(self) <= most or self.usual_length <= LONG_PIECE:
+            return self.thinned(most)
+        block, count = LONG_PIECE // BLOCKS, len(self) // (LONG_PIECE // BLOCKS)
+        means = self.inputs[: count * block].reshape(count, block, -1)[:, ::STRIDE]
+        moments = np.cumsum(np.pad([means.mean(1), np.square(means).mean(1)], [(0, 0), (1, 0), (0, 0)]), 1)
+        mean, square = (moments[:, BLOCKS:] - moments[:, :-BLOCKS]) / BLOCKS
+        spreads = square - mean**2
+        spreads /= spreads.max(0) + np.finfo(float).tiny
+        is_kept = np.zeros(count, bool)
+        for turn in range(max(1, most // LONG_PIECE)):  # each input in turn chooses a piece
+            first = int(spreads[:, turn % spreads.shape[1]].argmax())
+            is_kept[first : first + BLOCKS], spreads[max(0, first - BLOCKS + 1) : first + BLOCKS] = True, -1
+        return self.subset(np.flatnonzero(is_kept.repeat(block)))
+
+    def coarser(self, rate: int, has_feedback: bool) -> Segments:
+        """One row in `rate`, with the mean of the inputs from there to the next.
+
+        Under feedback that mean would tell of the next reading's noise, so the row keeps its own.
+        """
+        starts = np.flatnonzero(self.positions % rate == 0)
+        inputs = np.add.reduceat(self.inputs, starts) / np.diff(starts, append=len(self))[:, None]
+        inputs, positions = self.inputs[starts] if has_feedback else inputs, self.positions[starts] // rate
+        return Segments(self.outputs[starts], inputs, positions, self.weights[starts], self.steps[starts])
 
 
 def breaks(rows: Array, states: int) -> NDArray[np.bool_]:

@@ -1,6 +1,7 @@
 """Linear closed loops: the best gain on the measured states alone, and the margins of a gain."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlspi._ext.doubling import radius
 from rlspi._riccati import Linear, lyapunov
@@ -79,7 +80,11 @@ def margins(a: Array, b: Array, gain: Array) -> tuple[float, float]:
     frequencies = np.sort(np.append(FREQUENCIES, np.abs(np.angle(np.linalg.eigvals(closed)))))
     shifts = np.exp(1j * frequencies)[:, None, None] * np.eye(len(a)) - closed
     response = np.linalg.solve(shifts, b[None].astype(complex))[:, : gain.shape[1]]
-    loops = np.einsum("ji,fij->jf", gain, response)
+    return margins_of(np.einsum("ji,fij->jf", gain, response), frequencies)
+
+
+def margins_of(loops: NDArray[np.complex128], frequencies: Array) -> tuple[float, float]:
+    """The same, from each action's T at frequencies that go from 0 to pi."""
     factors, delays = [np.inf], [np.inf]
     with np.errstate(divide="ignore", invalid="ignore"):
         for loop in loops:

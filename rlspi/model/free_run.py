@@ -41,7 +41,7 @@ def best_free_run(
 
     `whole` is the linear model with no hidden state, and `outputs` have no spikes.
     """
-    free = without_corrections(corrected)
+    free = without_corrections(corrected.without_loads())
     if (free.noise < DRIFT**2 * corrected.noise).all():
         return None
     score, best = score_of(free), None

@@ -41,7 +41,8 @@ def _suspects(estimate: Estimate, top_degree: int) -> Terms:
     """The monomials that tell most of the next error's change: a cheap look at many of them."""
     rows, errors = estimate.readings.rows, estimate.errors * estimate.used
     points = np.hstack([estimate.states[rows - 1], estimate.readings.inputs[rows - 1]])
-    points, weights = points.clip(*estimate.system.reach), estimate.weighing.weights[rows].min(1)
+    points = points.clip(*estimate.system.reach).take(estimate.system.own, 1)
+    weights = estimate.weighing.weights[rows].min(1)
     terms = row_terms(points, top_degree, None)
     changes = np.hstack([errors[rows], errors[rows] - errors[rows - 1]])
     return choose_terms(Moments.of(terms, points, changes, weights), 1, most=MOST_SUSPECTS).terms
@@ -57,13 +58,14 @@ def add_terms(estimate: Estimate, top_degree: int, hints: Terms) -> Estimate | N
     terms, (place, *_) = Terms.union(
         size,
         (old.terms, same),
-        (_simplest(size, top_degree, CANDIDATE_WEIGHTS // n), same),
-        (_suspects(estimate, top_degree), same),
+        (_simplest(len(old.own), top_degree, CANDIDATE_WEIGHTS // (n - old.loads)), old.own),
+        (_suspects(estimate, top_degree), old.own),
         (hints, np.r_[:p, n:size]),
     )
     weights, fitted = np.zeros((n, len(terms))), np.zeros((n, len(terms) + p), bool)
     weights[:, place], fitted[:, np.r_[place, -p:0]] = old.weights, estimate.free
-    free = fitted | (np.arange(len(terms) + p) < len(terms))
+    free = fitted.copy()
+    free[: n - old.loads, 1 + size : len(terms)] = True
     linear = Linearised(estimate.changed(replace(old, terms=terms, weights=weights), free))
     if not linear.is_finite:
         return None

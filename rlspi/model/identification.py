@@ -1,5 +1,6 @@
 """`identify`: from recordings to a model."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from rlspi.errors import Cause
 from rlspi.model.excitation import unexcited_input
 from rlspi.model.model import Model
 from rlspi.model.regression import Moments, row_terms
-from rlspi.model.search import LEAST_ROWS, SEARCH_ROWS, Options, search
+from rlspi.model.search import LEAST_ROWS, SEARCH_ROWS, search
+from rlspi.model.options import Options
 from rlspi.model.trials import as_trials
 from rlspi.task import MAX_VARIABLES, Scaling, numbered
 lazy from rlspi.logs import segments
@@ -30,9 +32,9 @@ NEAR_ZERO = 0.5
 class DataError(ValueError):
     """The rows cannot give a model. `cause` is that of a verdict."""
 
-    def __init__(self, message: str, cause: Cause = Cause.EXCITATION) -> None:
+    def __init__(self, message: str, cause: Cause = Cause.EXCITATION, action: int | None = None) -> None:
         super().__init__(message)
-        self.cause = cause
+        self.cause, self.action = cause, action
 
 
 def identify(
@@ -62,28 +64,20 @@ def identify(
         encoding: That of a text log, if it is not UTF-8.
     """
     dt = None if dt is None else as_positive(dt, "dt")
+    signals = {"outputs": outputs, "actions": actions, "disturbances": disturbances}
     if data is not None:
-        signals, dt, names = read_signals(outputs, actions, disturbances, dt, data, time, encoding)
-        return identify_signals(signals, dt, names)
+        return identify_signals(*read_signals(signals, dt, data, time, encoding))
     if time is not None or encoding is not None:
         raise TypeError("time and encoding describe a log: give it as data=, and name its columns")
     if outputs is None or actions is None:
         raise TypeError("identify needs both outputs and actions")
-    signals = {"outputs": outputs, "actions": actions, "disturbances": disturbances}
     return identify_signals(as_trials(signals), dt, None)
 
 
 def read_signals(
-    outputs: Any,
-    actions: Any,
-    disturbances: Any,
-    dt: float | None,
-    data: Any,
-    time: Any,
-    encoding: Any,
+    given: dict[str, Any], dt: float | None, data: Any, time: Any, encoding: Any
 ) -> tuple[dict[str, list[Array]], float | None, list[str]]:
-    """The unbroken runs of those columns, the sample time and the columns' names."""
-    given = {"outputs": outputs, "actions": actions, "disturbances": disturbances}
+    """The unbroken runs of each role's columns, the sample time and the columns' names."""
     columns = [[] if c is None else [c] if np.ndim(c) == 0 else list(c) for c in given.values()]
     if not (columns[0] and columns[1]):
         raise ValueError("outputs and actions must each name at least one column")
@@ -100,8 +94,7 @@ def identify_signals(
     signals: dict[str, list[Array]],
     dt: float | None,
     names: list[str] | None,
-    may_run_free: bool = True,
-    is_linear: bool = False,
+    options: Options | None = None,
 ) -> Model:
     roles = [signals[role] for role in ("outputs", "actions", "disturbances")]
     steps = sum(max(0, len(trial) - 1) for trial in roles[0])
@@ -120,20 +113,20 @@ def identify_signals(
     inputs = [np.hstack(parts) for parts in zip(*roles[1:], strict=True)]
     raw = Segments.from_trials(roles[0], inputs)
     scaling = signal_scaling(np.hstack([raw.outputs, raw.inputs]), labels)
-    data = raw.thinned(MOST_ROWS).scaled(scaling)
+    data = raw.liveliest(MOST_ROWS).scaled(scaling)
 
-    some = data.thinned(SEARCH_ROWS)
+    some = data.liveliest(2 * SEARCH_ROWS)
     points = np.hstack([some.outputs, some.inputs])
     moments = Moments.of(row_terms(points, TOP_DEGREE, None), points, points[:, :0], some.weights)
     if (unexcited := unexcited_input(moments, p)) is not None:
         raise DataError(
             f"No excitation: {labels[p + unexcited]} follows from the outputs and the other "
-            "inputs, so its effect cannot be told. Record with noise or steps on it"
+            "inputs, so its effect cannot be told. Record with noise or steps on it",
+            action=unexcited if unexcited < m else None,
         )
     zeros = scaling.to_scaled(np.zeros(size))
-    options = (
-        Options(1, None, may_run_free) if is_linear else Options(TOP_DEGREE, zeros, may_run_free)
-    )
+    options = options or Options(TOP_DEGREE, None)
+    options = replace(options, zeros=zeros if options.top_degree > 1 else None)
     return Model(search(data, options), scaling, labels, m, dt)
 
 

@@ -1,18 +1,20 @@
 """An identified model as plain arrays."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from rlspi._validation import Array, Indices, check_finite
-from rlspi.model.subspace import MOST_LAGS
+from rlspi._validation import Array, Indices, as_count, check_finite
 from rlspi.model.system import System
 from rlspi.model.terms import Terms
 from rlspi.model.validation import Validation
 
 # No fit makes a term of higher degree, and a file's kernel would take time by it.
 MOST_DEGREE = 12
+# Nor a longer dead time, in steps, or more alternatives.
+LONGEST_DELAY, MOST_ALTERNATIVES = 500, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,10 @@ class Identified:
         ensemble: Other values of W that fit the data nearly as well.
         hidden: The usual hidden states, as a linear function of (1, outputs).
         spikes: The steps whose readings were left out.
+        alternatives: Models of other structures that the data leaves open.
+        load: The standard deviation of the unmeasured load, as that of an input; 0 if there is none.
+        rate: It was fitted to one row in this many.
+        halves: What each half of the rows shows alone. They serve a verdict, and are not stored.
     """
 
     system: System
@@ -31,6 +37,23 @@ class Identified:
     ensemble: Array
     hidden: Array
     spikes: Indices
+    alternatives: tuple[Identified, ...] = ()
+    load: float = 0.0
+    rate: int = 1
+    halves: tuple[Identified, ...] = ()
+
+    @classmethod
+    def bare(cls, system: System, ensemble: Array) -> Identified:
+        """With nothing known of its errors but these other values of W."""
+        hidden = np.zeros((system.order - system.outputs, 1 + system.outputs))
+        return cls(system, None, ensemble, hidden, np.zeros(0, np.intp))
+
+    def plausible(self) -> Iterator[System]:
+        """Every model that the data leaves open, this one first."""
+        yield self.system
+        yield from (replace(self.system, weights=weights) for weights in self.ensemble)
+        for each in self.alternatives:
+            yield from each.plausible()
 
     def usual_state(self, outputs: Array) -> Array:
         """The whole state that most often went with these outputs."""
@@ -44,6 +67,9 @@ class Identified:
             for name in ("weights", "gain", "delays", "reach", "beyond", "noise")
         }
         parts |= {name: getattr(self, name) for name in ("ensemble", "hidden", "spikes")}
+        parts |= {"load": np.array(self.load), "rate": np.array(self.rate)}
+        for i, each in enumerate(self.alternatives):
+            parts |= {f"{i}/{name}": array for name, array in each.arrays().items()}
         return parts | (
             {name: np.array(value) for name, value in vars(checked).items()} if checked else {}
         )
@@ -64,6 +90,8 @@ class Identified:
             "ensemble": (len(arrays["ensemble"]), n, size),
             "hidden": (n - outputs, 1 + outputs),
             "spikes": (len(arrays["spikes"]),),
+            "load": (),
+            "rate": (),
         }
         if "fit" in arrays:
             shapes |= {"fit": (outputs,), "error": (outputs,), "horizon": ()}
@@ -76,7 +104,7 @@ class Identified:
             exponents.dtype.kind == delays.dtype.kind == "i"
             and np.array_equal(exponents[: len(linear)], linear)
             and 0 <= exponents.min() <= exponents.max() <= MOST_DEGREE
-            and 0 <= delays.min() <= delays.max() <= MOST_LAGS
+            and 0 <= delays.min() <= delays.max() <= LONGEST_DELAY
             and np.isin(ramps[:, 0], np.arange(n + inputs)).all()
         ):
             raise ValueError("the model's terms or dead times are out of range")
@@ -98,4 +126,10 @@ class Identified:
             beyond,
             np.abs(noise),
         )
-        return cls(system, checked, ensemble, hidden, arrays["spikes"])
+        others = (
+            {name.rpartition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{i}/")}
+            for i in range(MOST_ALTERNATIVES)
+        )
+        alternatives = tuple(cls.from_arrays(each, outputs, inputs) for each in others if each)
+        load, rate = abs(float(arrays["load"])), as_count(arrays["rate"].item(), "the model's rate")
+        return cls(system, checked, ensemble, hidden, arrays["spikes"], alternatives, load, rate)

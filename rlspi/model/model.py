@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from rlspi._extras import require
 from rlspi._validation import Array, as_floats, as_one_or_rows, as_vector, check_finite
 from rlspi.data.segments import Segments
+from rlspi.model import doubt
 from rlspi.model.equations import equations
 from rlspi.model.identified import Identified
 from rlspi.model.trials import as_trials
@@ -191,6 +192,16 @@ class Model:
         a, b = np.eye(total) + slope[:, :total], slope[:, total:]
         return control.ss(a, b, np.eye(p, total), np.zeros((p, m)), **signals)
 
+    def step_responses(self, steps: int) -> Array:
+        """Each plausible model's answer to a unit step of each input, about the middle of the data.
+
+        The shape is (model, step, output, input), and this model comes first.
+        """
+        middle, p, n = self._point(None, None), self._p, self.order
+        responses = doubt.step_responses(self.identified, middle, steps)
+        scaled: Array = responses * self._unit[:p, None] / self._unit[n:]
+        return scaled
+
     def findings(self) -> list[str]:
         """What the outputs alone do not show, in words."""
         hidden = self.order - self._p
@@ -228,6 +239,8 @@ class Model:
             )
             steps = f"{checked.horizon} step{'s' * (checked.horizon > 1)}"
             lines.append(f"Held-out fit, up to {steps} ahead: {fits}.")
+        middle = self._point(None, None)
+        lines += doubt.described(self.identified, middle, self.names, self.scaling.half_width)
         return "\n".join([*lines, self.spike_note()]).rstrip()
 
     def __reduce__(self) -> tuple[Any, ...]:

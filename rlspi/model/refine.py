@@ -70,9 +70,10 @@ class Readings:
         guesses: Array,
         box: Array,
         held: NDArray[np.bool_] | bool = False,
+        skip: int = 0,
     ) -> Readings:
-        """`guesses` are the outputs without their spikes."""
-        skip = int(delays.max())
+        """`guesses` are the outputs without their spikes. Each span skips its dead time, or more."""
+        skip = max(skip, int(delays.max()))
         spans, steps = data.spans(skip), (data.positions - skip).clip(0, START_UP - 1)
         rows = np.flatnonzero((steps > 0) & ~np.array(held))
         outputs = data.outputs.copy()
@@ -179,7 +180,20 @@ class Estimate:
     @property
     def criterion(self) -> float:
         """The Bayesian information criterion, for each reading."""
-        return self.deviance + int(self.free.sum()) * log(self.counted.size) / self.counted.size
+        system, size = self.system, self.counted.size
+        # The hidden states may be mixed and shifted at will, which fits nothing.
+        hidden = system.order - system.outputs - system.loads
+        count = int(self.free.sum()) - hidden * (1 + system.order - system.loads) - system.loads
+        return self.deviance + count * log(size) / size
+
+    def without_loads(self) -> Estimate:
+        """With each load fixed at its mean."""
+        system, n = self.system, self.system.order - self.system.loads
+        if not system.loads:
+            return self
+        free = np.delete(self.free[:n], np.s_[1 + n : 1 + system.order], 1)
+        plain = system.without_loads(self.states[self.readings.rows, n:].mean(0))
+        return Estimate(plain.stabilised(), self.readings, free)
 
     def reweighed(self, readings: Readings | None = None) -> Estimate:
         """With the noise and the reach that its run shows, and the weighing that goes with them."""
@@ -280,8 +294,9 @@ def whitened(linear: Estimate) -> Estimate:
     mean, spread = states.mean(0), np.atleast_2d(np.cov(states.T))
     root = np.linalg.cholesky(spread + LEAST_DAMPING * (1 + spread.trace()) * np.eye(n))
     change, shift = np.eye(n), np.zeros(n)
-    change[p:] = HIDDEN_SIZE * np.linalg.inv(root)[p:]
-    shift[p:] = -change[p:] @ mean
+    hidden = slice(p, n - system.loads)
+    change[hidden] = HIDDEN_SIZE * np.linalg.inv(root)[hidden]
+    shift[hidden] = -change[hidden] @ mean
     weights = change @ system.weights
     weights[:, 1 : 1 + n] = weights[:, 1 : 1 + n] @ np.linalg.inv(change)
     weights[:, 0] -= weights[:, 1 : 1 + n] @ shift

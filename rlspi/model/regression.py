@@ -11,6 +11,7 @@ from rlspi import _monomials
 from rlspi._ext.gram import extent, products
 from rlspi._ext.stepwise import select
 from rlspi._validation import Array, Indices
+from rlspi.data.segments import Segments
 from rlspi.model.robust import are_inliers
 from rlspi.model.terms import Terms, monomials, ramps_within
 
@@ -110,6 +111,14 @@ class Regression:
             spread = np.sqrt(self.noise[row] / np.maximum(values, RIDGE))
             errors[:, row, chosen] = even_draws(rng, count, len(size)) * spread @ vectors.T / size
         return errors
+
+
+def transitions(data: Segments, held: NDArray[np.bool_] | None = None) -> tuple[Array, Array, Array]:
+    """The points (x, u), the changes in state, and weights that are 0 where they are held out."""
+    rows = data.origins()
+    weights = data.weights[rows] * (1 if held is None else ~held[rows + 1])
+    before = data.outputs[rows]
+    return np.hstack([before, data.inputs[rows]]), data.outputs[rows + 1] - before, weights
 
 
 def even_draws(rng: np.random.Generator, count: int, size: int) -> Array:

@@ -1,13 +1,15 @@
-"""What a long ARX fit shows: dead times, feedback, and first guesses at hidden states.
+"""What a long ARX fit shows: feedback, what a model has missed, and first guesses at hidden states.
 
 It predicts each reading from the ones before it and from past inputs, so it holds in closed loop.
 The states are what it predicts of the future (predictor-based subspace identification).
 """
 
+from dataclasses import replace
 from math import log
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from rlspi._ext.gram import extent, products
 from rlspi._validation import Array, Indices
@@ -16,15 +18,17 @@ from rlspi.model.robust import NEGLIGIBLE, variance
 from rlspi.model.system import System
 from rlspi.model.terms import monomials
 
-# The most rows of history, which bounds the dead time too, and the most columns that they make.
+# The most rows of history, and the most columns that they make.
 MOST_LAGS, MOST_COLUMNS = 40, 200
 # The history is shortened until this share of the rows has it, and each column has this many rows.
 LEAST_SHARE, ROWS_PER_COLUMN = 0.25, 5
-# An input has arrived when its lag gains this much in twice the log-likelihood, and also this
-# share of the most that any lag gains. The lags just before that one need only gain this much.
-DECISIVE, ARRIVAL, SUGGESTIVE = 25.0, 0.03, 3.0
+# Chance gains this many times the variance of a sum of squares once in millions.
+DECISIVE = 25.0
 # A controller answers a reading within this many steps, and then explains this share of its moves.
 REACTION, LEAST_REACTION = 3, 0.01
+# Errors are white if the past tells under this share of them. Before there is any hidden state, that
+# is asked of this many rows of the past.
+LEAST_MEMORY, RECENT = 0.03, 4
 RIDGE = 1e-10
 # Hidden states get this standard deviation, which is usual for a measured one.
 HIDDEN_SIZE = 0.3
@@ -65,27 +69,6 @@ def _gains(gram: Array, order: Indices, targets: int) -> Array:
     return gains
 
 
-def dead_times(data: Segments, lags: int, curved: Array) -> Indices:
-    """For each input, the first lag that tells something of the next reading.
-
-    `curved` has functions of each row's outputs, for which a controller's actions would otherwise
-    stand in.
-    """
-    rows, (p, m) = data.origins(lags - 1), (data.outputs.shape[1], data.inputs.shape[1])
-    outputs, inputs = _lagged(data.outputs, lags), _lagged(data.inputs, lags)
-    gram = _gram(data.weights, rows, curved, outputs, inputs, data.outputs[1:])
-    size, delays = len(gram) - p, np.zeros(m, np.intp)
-    for j in range(m):
-        own = size - m + j - m * np.arange(lags)
-        order = np.r_[np.setdiff1d(np.arange(size), own), own]
-        gains = (len(rows) - size) * _gains(gram, order, p)[: -lags - 1 : -1]
-        delays[j] = np.argmax(gains > max(DECISIVE + p, ARRIVAL * gains.max()))
-        # In heavy noise the first lag may tell little, and too long a dead time cannot be mended.
-        while delays[j] and gains[delays[j] - 1] > max(SUGGESTIVE + p, ARRIVAL * gains.max()):
-            delays[j] -= 1
-    return delays
-
-
 def has_feedback(data: Segments, lags: int) -> bool:
     """Whether the inputs answer what was new in the latest readings."""
     rows, (p, m) = data.origins(lags), (data.outputs.shape[1], data.inputs.shape[1])
@@ -98,21 +81,27 @@ def has_feedback(data: Segments, lags: int) -> bool:
     return bool(gain > max(LEAST_REACTION, latest * m * log(len(rows)) / len(rows)))
 
 
-def arx(data: Segments, delays: Indices, lags: int) -> tuple[Array, Array]:
-    """A plain ARX fit: its slopes, and the variance of each output that it leaves.
+def answering_inputs(data: Segments) -> NDArray[np.bool_]:
+    """Which inputs move an output within their own row, by at least half as much as in the next.
 
-    The slopes are of the change of state in (x, delayed inputs), with the outputs first in x.
+    Under feedback that cannot be told, as the inputs then answer the outputs within the row.
     """
-    rows, p = data.origins(lags - 1 + int(delays.max())), data.outputs.shape[1]
-    past = _lagged(np.hstack([data.outputs, data.delayed(delays)]), lags)
-    gram = _gram(data.weights, rows, past, data.outputs[1:])
-    theta = np.linalg.solve(gram[:-p, :-p], gram[:-p, -p:])[1:]
-    blocks, n = theta.reshape(lags, -1, p).mT.reshape(lags * p, -1), lags * p
-    slopes = np.hstack([blocks[:, :p], np.eye(n, n - p), blocks[:, p:]]) - np.eye(
-        n, n + len(delays)
-    )
-    left = np.square(np.linalg.cholesky(gram)[-p:, -p:]).sum(1)
-    return slopes, left / max(len(rows) - len(gram) + p, 1)
+    p, m, lags = data.outputs.shape[1], data.inputs.shape[1], history(data) - 1
+    if lags < 2:
+        return np.zeros(m, bool)
+    rows = data.origins(lags - 1)
+    early = replace(data, inputs=np.roll(data.inputs, -1, 0)).subset(data.origins())
+    if has_feedback(early, lags):
+        return np.zeros(m, bool)
+    past = _lagged(data.inputs, lags), _lagged(data.outputs, lags)
+    gram = _gram(data.weights, rows, data.inputs[1:], *past, data.outputs[1:])
+    inverse = np.linalg.inv(gram[:-p, :-p])
+    theta = inverse @ gram[:-p, -p:]
+    noise = (gram[-p:, -p:] - gram[-p:, :-p] @ theta).diagonal() / (len(rows) - len(inverse))
+    now, later = theta[1 : 1 + m], theta[1 + m : 1 + 2 * m]
+    # What the same row tells must be more than all that is left.
+    is_sure = now**2 > len(rows) * np.outer(inverse.diagonal()[1 : 1 + m], noise)
+    return np.asarray((is_sure & (2 * np.abs(now) > np.abs(later))).any(1))
 
 
 def memory(data: Segments, errors: Array, lags: int) -> float:

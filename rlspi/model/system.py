@@ -3,7 +3,10 @@
     e = y - x[:p],    x' = x + W phi(x, u) + K e
 
 The p measured outputs are the first states, and hidden ones follow. Each input reaches phi after
-its own dead time. With e = 0 the model runs free; with the readings it is an observer, whose
+its own dead time. While a model is fitted, its last states may be unmeasured loads: random walks,
+whose rows of W are 0 and which enter the others by fixed weights.
+
+With e = 0 the model runs free; with the readings it is an observer, whose
 gain starts high, as a Kalman filter's does, and falls to K as it comes to know the state.
 """
 
@@ -17,12 +20,14 @@ from rlspi._ext.innovations import Observer, start_up
 from rlspi._ext.poly import Polynomials
 from rlspi._riccati import solve_riccati
 from rlspi._validation import Array, Indices
-from rlspi.model.terms import Terms
+from rlspi.model.regression import Regression
+from rlspi.model.robust import NEGLIGIBLE
+from rlspi.model.terms import Terms, monomials
 
 # Newton steps towards rest, which ignore directions that matter this little.
 REST_ITERATIONS, REST_CUTOFF = 4, 1e-6
 # An observer's gain has fallen to K after this many readings.
-START_UP = 64
+START_UP = 256
 # How far a state may be from its first guess, in half-widths.
 FIRST_SPREAD = 0.5
 # A sensor is never trusted to better than this while starting up, or rounding would rule the gain.
@@ -48,6 +53,23 @@ class System:
     reach: Array
     beyond: Array
     noise: Array
+    loads: int = 0
+
+    @classmethod
+    def of(cls, fit: Regression, reach: Array) -> System:
+        """The plant whose readings are its whole state."""
+        p = len(fit.weights)
+        gain = np.eye(p) + fit.weights[:, 1 : 1 + p]
+        delays = np.zeros(fit.terms.variables - p, np.intp)
+        beyond = mean_slopes(fit.terms, fit.weights, fit.gram)
+        return cls(fit.terms, fit.weights, gain, delays, reach, beyond, fit.noise + NEGLIGIBLE**2)
+
+    @classmethod
+    def linear(cls, weights: Array, gain: Array, delays: Indices, noise: Array, loads: int = 0) -> System:
+        """From W and K alone."""
+        size = weights.shape[1] - 1
+        reach, beyond = np.outer([-1.0, 1.0], np.ones(size)), np.zeros((len(weights), size))
+        return cls(monomials(size, 1), weights, gain, delays, reach, beyond, noise, loads)
 
     @property
     def order(self) -> int:
@@ -71,9 +93,33 @@ class System:
         return self.degree == 1 and not len(self.terms.ramps)
 
     @property
+    def _is_straight(self) -> bool:
+        """Whether it has only the constant and the variables, which need no kernel."""
+        return len(self.terms) == 1 + self.terms.variables
+
+    @property
     def a(self) -> Array:
         """The linear terms' map from one state to the next."""
         return np.eye(self.order) + self.weights[:, 1 : 1 + self.order]
+
+    @property
+    def own(self) -> Indices:
+        """The variables that are no loads."""
+        return np.r_[: self.order - self.loads, self.order : self.terms.variables]
+
+    def without_loads(self, values: Array) -> System:
+        """The plant under constant loads of these values."""
+        if not self.loads:
+            return self
+        n, own, terms = self.order - self.loads, self.own, self.terms
+        kept = np.delete(np.arange(len(terms)), np.s_[1 + n : 1 + self.order])
+        ramps, weights = terms.ramps.copy(), self.weights[:n].take(kept, 1)
+        ramps[:, 0] = np.searchsorted(own, ramps[:, 0])
+        weights[:, 0] += self.weights[:n, 1 + n : 1 + self.order] @ values
+        exponents = np.delete(terms.exponents[kept], np.s_[n : self.order], 1)
+        terms = monomials(len(own), 1) if len(kept) == 1 + len(own) else Terms(exponents, ramps)
+        reach, beyond = self.reach.take(own, 1), self.beyond[:n].take(own, 1)
+        return System(terms, weights, self.gain[:n], self.delays, reach, beyond, self.noise)
 
     def stabilised(self) -> System:
         """With the stable observer for the same disturbances, by duality with the regulator."""
@@ -108,6 +154,8 @@ class System:
     def step(self, point: Array) -> Array:
         """The next state from (x, u), with no correction."""
         n, spans = self.order, np.array([[0, 2]])
+        if self._is_straight:
+            return point[:n] + self.weights @ np.append(1, point)
         unread, inputs = np.full((2, self.outputs), np.nan), np.tile(point[n:], (2, 1))
         after: Array = self.run(unread, inputs, spans, point[None, :n])[1]
         return after
@@ -119,6 +167,12 @@ class System:
             change = self.step(point) - point[: self.order]
             point[free] -= np.linalg.lstsq(self.jacobian(point)[:, free], change, REST_CUTOFF)[0]
         return point
+
+    def resting_at(self, point: Array) -> System:
+        """Under the constant load that keeps it at rest at (x, u)."""
+        weights = self.weights.copy()
+        weights[:, 0] -= self.step(point) - point[: self.order]
+        return replace(self, weights=weights)
 
     def with_queue(self) -> tuple[System, Indices]:
         """The same model with no dead time, and where each term went.
@@ -147,6 +201,8 @@ class System:
 
     def jacobian(self, point: Array) -> Array:
         """Of the change in x, in (x, u)."""
+        if self._is_straight:
+            return self.weights[:, 1:]
         inside = point.clip(*self.reach)
         slope: Array = self.terms.jacobian(self.weights)(inside).reshape(self.order, -1)
         return np.where(point == inside, slope, self.weights[:, 1 : 1 + len(point)] + self.beyond)

@@ -1,10 +1,12 @@
 """Held-out error: how well a model predicts rows that it was not fitted on, many steps ahead."""
 
 from dataclasses import dataclass
+from math import log
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rlspi._ext.doubling import radius
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
 from rlspi.model.robust import LEAST_FREE_OUTLIER, LEAST_OUTLIER, NEGLIGIBLE, capped_squares
@@ -15,8 +17,13 @@ from rlspi.model.system import System
 EVERY, LEAST_BLOCKS, LONGEST_BLOCK = 4, 16, 64
 # The free runs have about this many steps in all.
 WORK = 8192
-# A score beats another by this much.
-MARGIN = 0.02
+# A score beats another by this much, and a more complex one by this many standard errors too.
+MARGIN, CAUTION = 0.02, 1.0
+# Free runs last this long for a stable plant in open loop. Feedback makes the inputs tell of the
+# noise, which long runs would reward, so then they last this long, or until errors grow this much.
+LONG_HORIZON, HORIZON, GROWTH = 128, 16, 3.0
+# A model's ensemble has this many pairs of others, at this many standard errors.
+PAIRS, STANDARD_ERRORS = 3, 1.75
 # Under inputs stretched by this factor, a sound model's outputs stay within this many times the
 # half-range of the data.
 STRETCH, STRAY = 1.2, 3.0
@@ -52,12 +59,16 @@ class Score:
 class HeldOut:
     """A split of the rows. The first `lead` of each segment only give its starting state.
 
+    A score cannot tell errors apart that are well under `least_noise`.
+
     Attributes:
         held: Which readings are held out.
     """
 
-    def __init__(self, data: Segments, lead: int, horizon: int, work: int = WORK) -> None:
-        self.data = data
+    def __init__(
+        self, data: Segments, lead: int, horizon: int, work: int = WORK, least_noise: float = 0
+    ) -> None:
+        self.data, self._least_noise = data, least_noise
         eligible = data.positions >= lead
         block = max(1, min(LONGEST_BLOCK, int(eligible.sum()) // LEAST_BLOCKS))
         self.held: NDArray[np.bool_] = eligible & (
@@ -100,7 +111,7 @@ class HeldOut:
             [] if free_runs is None else [(free_runs, self._rows[self._scored])]
         )
         for part, where in parts:
-            squares = capped_squares(part, least)
+            squares = capped_squares(part, least) + self._least_noise**2
             totals = squares.sum(0)
             value += np.log(totals / len(part)).mean() / len(parts)
             shares += np.bincount(self._blocks[where], (squares / totals).mean(1), count) / len(
@@ -119,6 +130,11 @@ class HeldOut:
         outputs = self.data.outputs[rows]
         spread = np.sqrt(np.square(self._weights * (outputs - outputs.mean(0))).mean(0))
         return Validation(100 * (1 - error / (spread + NEGLIGIBLE)), error, self.horizon)
+
+
+def horizon_of(system: System) -> int:
+    growth = radius(system.a)
+    return HORIZON if growth <= 1 else int(np.clip(log(GROWTH) / log(growth), 2, HORIZON))
 
 
 def strays(system: System, data: Segments) -> bool:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rlspi._ext.controller import N_UNITS, TrackingKernel, sparse_fields
+from rlspi._ext.controller import N_UNITS, PlantKernel, TrackingKernel, sparse_fields
 from rlspi._ext.poly import Polynomials
-from rlspi._validation import Array, Indices
+from rlspi._validation import Array, Complex, Indices
 from rlspi.model.identified import Identified
 from rlspi.model.system import System
+from rlspi.policy.fraction import Fraction, fraction, steady_spread
 from rlspi.policy.laws import ControlLaw
 from rlspi.tracking_task import TrackingTask
 
@@ -133,22 +134,35 @@ class Frame:
         return self.centre[:size] + self.scale[:size] * values
 
     @cached_property
-    def tables(self) -> dict[str, Any]:
-        """The fields of controller.pxi's `Law` that no design changes."""
-        (n, p, k, m), task = self.sizes, self.task
+    def _model_tables(self) -> dict[str, Any]:
+        (n, p, k, m), change = self.sizes, self.system.terms.kernel(self.system.weights)
         return {
-            **{"n": n, "p": p, "k": k, "m": m, "q": task.n_disturbances},
-            **{"line": self.line, "gains": self.n_gains, "halvings": HALVINGS, "sweeps": SWEEPS},
-            **{"newton": NEWTON_STEPS, "damping": DAMPING, "most_missing": MOST_MISSING},
+            **{"n": n, "p": p, "k": k, "m": m, "q": self.task.n_disturbances, "line": self.line},
             "farthest": FARTHEST * float(np.abs(self.box).max(initial=1)),
-            "change": sparse_fields(self.kernels[0]),
-            "jacobian": sparse_fields(self.kernels[1]),
+            "change": sparse_fields(change),
             "newest": self.newest.astype(np.intc),
             "felt": self.felt.astype(np.intc),
-            "centre": self.centre,
-            "unit": self.scale,
             "reach": np.ascontiguousarray(self.system.reach),
             "outside": np.ascontiguousarray(self.outside),
+        }
+
+    @cached_property
+    def plant(self) -> PlantKernel:
+        """The model as the plant of a simulation."""
+        (n, p, _, m), tables = self.sizes, self._model_tables
+        loads = {"on_actions": np.zeros(m * p), "on_states": np.zeros(n * p)}
+        return PlantKernel(tables | loads | {"table": tables["change"]["size"]})
+
+    @cached_property
+    def tables(self) -> dict[str, Any]:
+        """The fields of controller.pxi's `Law` that no design changes."""
+        (_, p, k, m), task = self.sizes, self.task
+        return self._model_tables | {
+            **{"gains": self.n_gains, "halvings": HALVINGS, "sweeps": SWEEPS},
+            **{"newton": NEWTON_STEPS, "damping": DAMPING, "most_missing": MOST_MISSING},
+            "jacobian": sparse_fields(self.kernels[1]),
+            "centre": self.centre,
+            "unit": self.scale,
             "noise": self.noise,
             "bounds": self.action_box,
             "user_bounds": np.array(task.action_bounds),
@@ -227,6 +241,12 @@ class TrackingLaw(ControlLaw):
         units = np.append(units[:-1] / (1 + np.abs(units[:-1])), 1)
         gain: Array = (self.second @ units).reshape(m, -1) @ self.signals[: frame.n_gains, 1:]
         return gain
+
+    def fraction(self, frame: Frame, point: Array, slope: Array, delay: Complex) -> Fraction:
+        """About a rest point (x, inputs) with that Jacobian, at each value of 1 / z."""
+        spread = steady_spread(frame, slope, self.loads, self.wander)
+        spread = self.spread if spread is None else spread
+        return fraction(frame, self.local_gain(frame, point), slope, self.loads, spread, delay)
 
     def arrays(self) -> dict[str, Any]:
         own = {f.name: np.array(getattr(self, f.name)) for f in fields(self) if f.name != "model"}

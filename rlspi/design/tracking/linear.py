@@ -9,8 +9,7 @@ import numpy as np
 
 from rlspi._riccati import solve_riccati
 from rlspi._validation import Array, Indices
-from rlspi.design.lqr import margins
-from rlspi.policy.tracking_law import OPEN, Frame, TrackingLaw
+from rlspi.policy.tracking_law import OPEN, Frame
 
 # Hidden motion costs this share of an error, so that the Riccati equation sees every mode.
 LEAST_COST = 1e-6
@@ -18,8 +17,6 @@ LEAST_COST = 1e-6
 STATE_DRIFT = 0.03
 # The states wander by at least this share of the noise's variance, so that a Kalman gain exists.
 LEAST_WANDER = 1e-6
-# With spare actions some mix of them is free to stay anywhere. This leak makes that mode stable.
-LEAK = 1e-9
 # A set point cannot mend an output that it moves by less than this many half-widths for each one.
 LEAST_SLOPE = 0.05
 
@@ -37,19 +34,40 @@ def velocity_signals(frame: Frame) -> Array:
 
 
 def velocity_gain(frame: Frame, slope: Array, errors: Array, moves: Array) -> Array | None:
-    """The LQR's move for each of those signals, under these weights; None if there is none."""
-    (n, _, k, m), size = frame.sizes, frame.n_gains - frame.task.n_actions
+    """The LQR's move for each of those signals, under these weights; None if there is none.
+
+    A dead time that all actions share needs no states: the gain acts on the signals as they will be.
+    """
+    (n, _, k, m), delays = frame.sizes, frame.system.delays[: frame.task.n_actions]
+    shared = max(int(delays.min()) - 1, 0)
+    both = _velocity_form(slope, k, delays - shared)
+    size = len(both)
+    cost = np.diag(np.r_[errors, np.full(size - k, LEAST_COST * errors.min()), moves])
+    found = solve_riccati(both[:, :size], both[:, size:], cost, float(errors.min()))
+    if found is None:
+        return None
+    whole = _velocity_form(slope, k, delays)[:, :-m]
+    ages = np.concatenate([np.arange(1, delay) for delay in delays])
+    gain = np.zeros((m, len(whole)))
+    gain[:, np.r_[: k + n, k + n + np.flatnonzero(ages > shared)]] = -found.gain
+    for _ in range(shared):
+        gain = gain @ whole
+    return gain
+
+
+def _velocity_form(slope: Array, k: int, delays: Indices) -> Array:
+    """The map to its next state from this one and the moves."""
+    n, m = len(slope), len(delays)
+    size = k + n + int(np.maximum(delays - 1, 0).sum())
     eye, both = np.eye(size + m), np.zeros((size, size + m))
     change, arriving, row = eye[k : k + n].copy(), np.zeros((n, size + m)), k + n
-    for j, delay in enumerate(frame.system.delays[:m]):
+    for j, delay in enumerate(delays):
         chain = eye[[size + j, *range(row, row + delay - 1)]]
         both[row : row + len(chain) - 1], row = chain[:-1], row + len(chain) - 1
         (arriving if delay else change)[:] += np.outer(slope[:, n + j], chain[-1])
     both[:k] = eye[:k] + change[:k]
     both[k : k + n] = change + slope[:, :n] @ change + arriving
-    cost = np.diag(np.r_[errors, np.full(size - k, LEAST_COST * errors.min()), moves])
-    found = solve_riccati(both[:, :size], both[:, size:], cost, float(errors.min()))
-    return None if found is None else -found.gain
+    return both
 
 
 def load_directions(frame: Frame, slope: Array) -> Array:
@@ -64,76 +82,12 @@ def load_directions(frame: Frame, slope: Array) -> Array:
 
 
 def wander(frame: Frame, drift: float) -> Array:
-    """The covariance of a step's change in the states, and in loads that drift by that much."""
-    n, p, _, _ = frame.sizes
-    gain, least = frame.system.gain, LEAST_WANDER * frame.noise.min()
-    covariance = np.diag(np.r_[np.full(n, least), np.full(p, drift**2)])
-    covariance[:n, :n] += gain * frame.noise @ gain.T
-    return covariance
+    """The process noise that an observer assumes: loads that drift by that much in a step.
 
-
-def _with_loads(frame: Frame, slope: Array, loads: Array) -> Array:
-    n, p, _, m = frame.sizes
-    a = np.eye(n + p)
-    a[:n] += np.hstack([slope[:, :n], slope[:, n : n + m] @ loads[:m] + loads[m:]])
-    return a
-
-
-def steady_spread(frame: Frame, slope: Array, loads: Array, covariance: Array) -> Array | None:
-    """The Kalman filter's covariance before a reading, once it is steady."""
-    n, p, _, _ = frame.sizes
-    unit, cost = frame.noise.max(), np.diag(np.r_[np.zeros(n + p), frame.noise])
-    cost[: n + p, : n + p] = covariance
-    found = solve_riccati(_with_loads(frame, slope, loads).T, np.eye(n + p, p), cost / unit, 1.0)
-    return None if found is None else unit * found.value
-
-
-def loop_margins(
-    frame: Frame, law: TrackingLaw, point: Array, slope: Array, rival: Array | None = None
-) -> tuple[float, float]:
-    """The gain and delay margins of observer, gain and plant at a rest point; 0 if unstable.
-
-    The plant has the slopes `rival`, of any order, if they are given.
+    The noise that the data shows is left out, as the filter for it has poor margins.
     """
-    true = slope if rival is None else rival
-    order = len(true)
-    (n, p, k, m), delays = frame.sizes, frame.system.delays[: frame.task.n_actions]
-    if (spread := steady_spread(frame, slope, law.loads, law.wander)) is None:
-        return 0.0, 0.0
-    kalman = np.linalg.solve(spread[:p, :p] + np.diag(frame.noise), spread[:p]).T
-    # Each quantity is its rows in (estimate, past actions, plant, plant's queue, applied action).
-    kept, b = np.maximum(delays, 1), slope[:, n : n + m]
-    ends = np.cumsum([n + p, kept.sum(), order, delays.sum()])
-    estimate, past, plant, queue, applied = np.split(np.eye(ends[-1] + m), ends)
-    estimate = estimate + kalman @ (plant[:p] - estimate[:p])
-    lines = [np.vstack([own[:1], own])[: 1 + d] for own, d in _each(past, kept, delays)]
-
-    def after(lines: list[Array]) -> Array:
-        moved: Array = _with_loads(frame, slope, law.loads) @ estimate
-        moved[:n] += b @ np.array([line[-1] for line in lines])
-        return moved
-
-    unmoved = np.zeros((frame.line - m - delays.sum(), ends[-1] + m))
-    raw = np.vstack([estimate[:n], *lines, unmoved, (after(lines) - estimate)[:n]])
-    for line, move in zip(lines, law.local_gain(frame, point)[:, :-k] @ raw, strict=True):
-        line[0] += move
-    queues = [np.vstack([applied[j], own]) for j, (own, _) in enumerate(_each(queue, delays, kept))]
-    loop = np.vstack(
-        [
-            after(lines),
-            *(line[:size] for line, size in zip(lines, kept, strict=True)),
-            plant + true[:, : order + m] @ np.vstack([plant, *(own[-1] for own in queues)]),
-            *(own[:-1] for own in queues),
-        ]
-    )
-    a, into = (1 - LEAK) * loop[:, :-m], (1 - LEAK) * loop[:, -m:]
-    gain = -np.array([line[0, :-m] for line in lines])
-    is_stable = np.abs(np.linalg.eigvals(a - into @ gain)).max() < 1
-    return margins(a, into, gain) if is_stable else (0.0, 0.0)
-
-
-def _each(rows: Array, lengths: Indices, others: Indices) -> list[tuple[Array, int]]:
-    return list(zip(np.split(rows, np.cumsum(lengths)[:-1]), others, strict=True))
+    n, p, _, _ = frame.sizes
+    return np.diag(np.r_[np.full(n, LEAST_WANDER * frame.noise.min()), np.full(p, drift**2)])
 
 
 def steady_bounds(frame: Frame, slope: Array) -> tuple[Indices, Array, Array]:

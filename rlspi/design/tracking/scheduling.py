@@ -16,11 +16,14 @@ from rlspi.design.outcome import DesignError
 from rlspi.design.problem import OUTWARD
 from rlspi.design.tracking import linear
 from rlspi.design.tracking.problem import TrackingProblem
+from rlspi.design.tracking.simulation import Response
 from rlspi.errors import Cause
 from rlspi.policy.tracking_law import LONGEST_LOOK, TrackingLaw
 
 # Adam takes a number of steps within these, which keeps the runs to this many steps in all.
 FEWEST_ITERATIONS, ITERATIONS, WORK = 100, 300, 24_000
+# A law is not trained if the steps of a run, times its gains, are more than this.
+MOST_WORK = 12_000
 # Its first step size, and the cap on the slopes of a run near divergence.
 RATE, STEEPEST = 0.04, 1e3
 # A run is this many times as long as it takes to spend all but this share of a step's cost.
@@ -194,6 +197,18 @@ class Scheduler:
         measured = (problem.measured - problem.inputs[:, m:].mean(0))[rows].mT
         added = np.hstack([loads, measured.reshape(count, -1, N_LANES)])
         return set_points, shares, np.ascontiguousarray(added)
+
+    def may_gain(self, linear_law: Response) -> bool:
+        """Whether training could repay its time, given the linear law's response."""
+        frame, u = self.frame, linear_law.actions
+        if self.length * frame.n_gains > MOST_WORK:
+            return False
+        if frame.task.limits:
+            # Where a limit sets the pace, the runs end long before a step does. They would leave the
+            # law a slow tail, or have it ride the limit on its own, where the governor does better.
+            return not linear_law.is_on_its_way
+        is_bound = (u <= frame.action_box[0]) | (u >= frame.action_box[1])
+        return bool(not frame.system.is_linear or frame.task.max_move is not None or is_bound.any())
 
     def trained(self) -> TrackingLaw:
         law, kernel, rest = self.law, self.kernel(self.law, self.length), self._at_rest()

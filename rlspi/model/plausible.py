@@ -1,0 +1,66 @@
+"""The plausible set: the models that a log leaves open, across structures.
+
+It has every fit that is nearly as likely as the best, and draws from each one's own uncertainty. Of
+many such fits it keeps those that differ most in order, load and dead time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rlspi._validation import Array
+from rlspi.data.segments import Segments
+from rlspi.model.identified import MOST_ALTERNATIVES, Identified
+from rlspi.model.realisation import draws, realised
+from rlspi.model.refine import Estimate
+from rlspi.model.structures import PLAUSIBLE, Fit
+
+# Each linear fit comes with this many pairs of draws, at this distance in standard errors.
+PAIRS, DISTANCE = 2, 2.5
+
+
+def summary(estimate: Estimate, ensemble: Array | None = None) -> Identified:
+    """The plant under its mean load, with these other values of W."""
+    system, rows = estimate.system, estimate.readings.rows
+    states, p, n = estimate.states[rows], system.outputs, system.order - system.loads
+    loads = states[:, n:].mean(0)
+    plant = system.without_loads(loads).stabilised()
+    members = [] if ensemble is None else [replace(system, weights=each) for each in ensemble]
+    weights = np.reshape([each.without_loads(loads).weights for each in members], (-1, *plant.weights.shape))
+    hidden = np.linalg.lstsq(np.c_[np.ones(len(rows)), states[:, :p]], states[:, p:n])[0]
+    spikes = estimate.readings.data.steps[rows[~estimate.used[rows].all(1)]]
+    load = float(states[:, n:].std(0).max(initial=0))
+    return Identified(plant, None, weights, np.asarray(hidden.T, np.float64), spikes, load=load)
+
+
+def of_fits(fits: Sequence[Fit], data: Segments, pairs: int = PAIRS) -> tuple[Identified, ...]:
+    """For a single output. The likeliest comes first."""
+    found = []
+    for i in _varied([(fit.structure.order, fit.structure.has_load, *fit.structure.delays) for fit in fits]):
+        thetas = fits[i].theta, *(draws(fits[i], pairs, DISTANCE) if pairs else ())
+        system, *members = (
+            realised([replace(fits[i], theta=theta)], data, with_loads=False) for theta in thetas
+        )
+        found.append(Identified.bare(system, np.reshape([each.weights for each in members], (-1, *system.weights.shape))))
+    return tuple(found)
+
+
+def of_estimates(tried: Sequence[Estimate], best: Estimate) -> tuple[Identified, ...]:
+    limit = best.criterion + PLAUSIBLE / best.counted.size
+    near = [best, *(each for each in tried if each is not best and each.criterion < limit)]
+    kept = _varied([(each.system.order, each.system.loads, *each.system.delays) for each in near])
+    return tuple(summary(near[i]) for i in kept[1:])
+
+
+def _varied(structures: Sequence[tuple[int, ...]]) -> list[int]:
+    """The first, and then each time the one that is farthest from those taken."""
+    places = np.array(structures, float)
+    places[:, 2:] = 4 * np.log1p(places[:, 2:])  # a dead time counts by its ratio
+    kept, distances = [0], np.full(len(places), np.inf)
+    while len(kept) < min(len(places), MOST_ALTERNATIVES):
+        distances = np.minimum(distances, np.abs(places - places[kept[-1]]).sum(1))
+        if not distances.any():
+            break
+        kept.append(int(distances.argmax()))
+    return kept

@@ -1,0 +1,67 @@
+"""From the outputs' difference equations to one `System`, in observer form.
+
+Each output has a chain of states, of which it is the first. The equation with a load has
+
+    C = (1 - 1/q) (A + K) + C(1) / q^(order + 1),
+
+so the load enters the chain's last state, and its gain is C(1).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlspi._validation import Array
+from rlspi.data.segments import Segments
+from rlspi.model.regression import even_draws
+from rlspi.model.structures import LEAST_DAMPING, Fit
+from rlspi.model.system import System
+
+
+def realised(fits: Sequence[Fit], data: Segments, with_loads: bool = True) -> System:
+    """`fits` are those of each output in turn, on these rows. It rests at their mean.
+
+    An input's dead time is its least on any output. Further states make up the rest.
+    """
+    p, delays = len(fits), np.array([fit.structure.delays for fit in fits])
+    least, m = delays.min(0), delays.shape[1]
+    lengths = np.array([fit.structure.order for fit in fits]) + (delays - least).max(1)
+    loads = sum(fit.structure.has_load for fit in fits)
+    n = int(lengths.sum()) + loads
+    weights, gain = np.zeros((n, 1 + n + m)), np.zeros((n, p))
+    hidden, load = p, n - loads
+    for i, (fit, length) in enumerate(zip(fits, lengths, strict=True)):
+        order, theta = fit.structure.order, fit.theta
+        chain, hidden = np.append(i, hidden + np.arange(length - 1)), hidden + length - 1
+        lags = theta[: (p + m) * order].reshape(-1, order)
+        # A fit has its own output first.
+        a, b = np.insert(lags[1:p], i, lags[0], 0).T, lags[p:]
+        weights[chain[:order], 1 : 1 + p] = gain[chain[:order]] = a
+        for j, later in enumerate(delays[i] - least):
+            weights[chain[later : later + order], 1 + n + j] = b[j]
+        weights[chain[:-1], 1 + chain[1:]] = 1
+        weights[chain, 1 + chain] -= 1
+        sums = np.append(a.sum(0) - np.eye(p)[i], b.sum(1))
+        weights[chain[-1], 0], memory = -sums @ data.mean, theta[-len(fit.memory) :]
+        if fit.structure.has_load:
+            # A load of 1 does as much as an input of 1, or else moves the output by 1.
+            size = max(np.linalg.norm(sums[p:]), abs(sums[i])) + np.finfo(float).eps
+            memory = 1 + np.cumsum(memory)
+            weights[chain[order - 1], 1 + load], gain[load, i] = size, memory[-1] / size
+            load += 1
+        gain[chain[:order], i] += memory[:order]
+    system = System.linear(weights, gain, least, np.array([fit.noise for fit in fits]), loads)
+    return system if with_loads else system.without_loads(np.zeros(loads))
+
+
+def draws(fit: Fit, pairs: int, size: float) -> Array:
+    """Other values of theta, in opposite pairs, at a distance of `size` standard errors."""
+    unit = np.sqrt(fit.information.diagonal()) + np.finfo(float).tiny
+    values, axes = np.linalg.eigh(fit.information / unit / unit[:, None])
+    # No coefficient is in doubt by more than 1, however little the rows tell of it.
+    doubt = np.linalg.norm(axes / unit[:, None], axis=0)
+    root = axes / unit[:, None] / np.sqrt(values.clip(LEAST_DAMPING) / fit.noise + doubt**2)
+    ways = even_draws(np.random.default_rng(0), pairs, len(unit))
+    steps = size * ways / np.linalg.norm(ways, axis=1, keepdims=True) @ root.T
+    members: Array = fit.theta + np.concatenate([steps, -steps])
+    return members

@@ -1,0 +1,317 @@
+"""Linear equations for one output, whose orders, dead times and load compete by likelihood.
+
+    A y = B u(t - delay) + constant + C e        or, with a load,        A Δy = B Δu(t - delay) + C e
+
+The second has an unmeasured load that drifts as a random walk. Without it, the drift would be put
+down to the action, which a controller moved to cancel that very drift. With several outputs, the
+others enter each one's equation as inputs with no dead time.
+
+Each structure is fitted from a neighbour's answer, and the search spreads from every fit that is
+nearly as likely as the best. A scan of all dead times at once lets it jump to a distant one.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import log
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rlspi._ext.armax import Equation
+from rlspi._validation import Array, Indices
+from rlspi.data.segments import Segments
+from rlspi.model.identified import LONGEST_DELAY
+from rlspi.model.robust import NEGLIGIBLE
+
+MOST_ORDER = 10
+# A dead time is at most this share of a usual trial, or the response to it would seldom be seen.
+DELAY_SHARE = 0.25
+# The first rows of a trial answer inputs that were not recorded. Up to this share of it is skipped.
+SKIPPED_SHARE = 0.02
+# Scores are -2 log(probability). The log leaves open what is within this of the best: odds of 1,000.
+PLAUSIBLE = 14.0
+# Levenberg-Marquardt ends after this many steps, or once one gains this much score.
+ITERATIONS, TOLERANCE, LEAST_DAMPING = 30, 0.2, 1e-12
+# Where the search starts: these dead times, each with errors that are forgotten at this rate.
+# Beyond this order, it starts only from the order before. A glance goes up to this one.
+FIRST_DELAYS, FIRST_ROOT, FRESH_ORDERS, GLANCE_ORDER = (0, 3, 8), 0.85, 2, 3
+# A further order starts as a pole and a zero that cancel, at each of these places.
+NEW_ROOTS = 0.6, 0.97
+# The search looks this many orders past the best, and makes up to this many fits.
+PATIENCE, MOST_FITS = 2, 240
+# The response to the impulse that stands for `least_noise` is followed for up to this many rows.
+IMPULSE_ROWS = 1024
+# A load can be told from a trial's starting state only in trials of this many rows.
+LOAD_ROWS = 150
+# Dead times up to about this many steps are all as likely beforehand, and longer ones less so.
+USUAL_DELAY = 16
+# A long dead time is varied in steps of this share of itself.
+DELAY_STEP = 1 / 16
+
+
+class Structure(NamedTuple):
+    order: int
+    delays: tuple[int, ...]
+    has_load: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """`theta` has the lags of each output and then of each input, the further terms, and C.
+
+    Attributes:
+        noise: The variance of e.
+        information: The lower triangle of the inverse of theta's covariance, times that variance.
+    """
+
+    structure: Structure
+    score: float
+    theta: Array
+    noise: float
+    information: Array
+
+    @property
+    def memory(self) -> Array:
+        """The coefficients of C after its leading 1."""
+        return self.theta[-self.structure.order - self.structure.has_load :]
+
+
+class Rows:
+    """The signals of `data` as the kernel reads them, with each trial's first row held before it.
+
+    `features` are further functions of each row, which stand beside the constant. `least_noise` is
+    a prior: the loss gains what white noise of that size on each sensor would add to it.
+
+    Attributes:
+        may_drift: Whether the trials are long enough to show a load.
+        count: Of the rows that are fitted.
+    """
+
+    def __init__(self, data: Segments, features: Array | None = None, least_noise: float = 0, rate: int = 1) -> None:
+        spans, self.outputs, self.inputs = data.spans(), data.outputs.shape[1], data.inputs.shape[1]
+        lengths = spans[:, 1] - spans[:, 0]
+        usual = data.usual_length
+        self.longest_delay = min(LONGEST_DELAY // rate, int(DELAY_SHARE * usual))
+        self.may_drift = usual >= LOAD_ROWS
+        self.most_order = int(np.clip(DELAY_SHARE * usual, 1, MOST_ORDER))
+        self._skip = skip = int(SKIPPED_SHARE * usual)
+        spans = spans[lengths > max(self.longest_delay, 1) + 1]
+        lengths, pad = spans[:, 1] - spans[:, 0], self.longest_delay + self.most_order + 1
+        rows = np.concatenate([np.arange(start - pad, stop).clip(start) for start, stop in spans])
+        more = data.inputs[:, :0] if features is None else features
+        table = np.hstack([data.outputs, data.inputs, more, np.ones((len(data), 1))])[rows]
+        # A trial whose inputs wait, and then take one step, began at rest.
+        moves = np.cumsum(np.diff(data.inputs, axis=0, prepend=0).any(1))
+        self._is_busy = moves[spans[:, 0] + skip] - moves[spans[:, 0]] > 1
+        self._spans = np.cumsum(lengths + pad)[:, None] - np.c_[lengths - 1, 0 * lengths]
+        self.count = int((lengths - 1 - skip * self._is_busy).sum())
+        # White noise has the spectrum of an impulse: one for each output, in a trial of its own.
+        length = min(usual, IMPULSE_ROWS) + pad
+        impulses = np.zeros((self.outputs * bool(least_noise), pad + length, table.shape[1]))
+        for i, trial in enumerate(impulses):
+            trial[2 * pad, i] = least_noise * self.count**0.5
+        stops = len(table) + (pad + length) * np.arange(1, 1 + len(impulses))
+        self._impulses = np.c_[stops - length, stops]
+        self.levels = np.ascontiguousarray(np.vstack([table, *impulses]).T)
+        self.changes = np.diff(self.levels, prepend=0)
+
+    def spans(self, delay: int) -> tuple[Indices, int]:
+        """Those that a structure with this dead time is fitted on, and how many real rows they have."""
+        spans = self._spans.copy()
+        spans[:, 0] += self._is_busy * max(self._skip, delay)
+        return np.vstack([spans, self._impulses]), int(np.diff(spans).sum())
+
+
+class Search:
+    """The fits for one output. `run` or `glance` makes them."""
+
+    def __init__(self, rows: Rows, output: int = 0) -> None:
+        self.rows, self._may_drift = rows, rows.may_drift
+        self.outputs = [output, *(i for i in range(rows.outputs) if i != output)]
+        self.fits: dict[Structure, Fit] = {}
+        self._count, self._spread_from = 0, set[Fit]()
+
+    @property
+    def best(self) -> Fit:
+        return min(self.fits.values(), key=_score)
+
+    def ranked(self) -> list[Fit]:
+        """The likeliest first."""
+        return sorted(self.fits.values(), key=_score)
+
+    def plausible(self) -> list[Fit]:
+        ranked = self.ranked()
+        return [fit for fit in ranked if fit.score < ranked[0].score + PLAUSIBLE]
+
+    def blocks(self, structure: Structure) -> Indices:
+        n, p, rows = structure.order, self.rows.outputs, self.rows
+        own, *others = self.outputs
+        further = range(p + rows.inputs, len(rows.levels) - structure.has_load)
+        return np.array(
+            [
+                (own, 0, 1 + n),
+                *((i, 1, n) for i in others),
+                *((p + j, 1 + delay, n) for j, delay in enumerate(structure.delays)),
+                *((i, 1, 1) for i in further),
+            ]
+        )
+
+    def _equation(self, structure: Structure, blocks: Indices) -> Equation:
+        signals = self.rows.changes if structure.has_load else self.rows.levels
+        spans = self.rows.spans(max(structure.delays))[0]
+        return Equation(signals, spans, blocks, structure.order + structure.has_load)
+
+    def _penalty(self, delays: Array | Indices) -> Array:
+        """The length of a code for each dead time: a long one is one of many, so it needs more."""
+        return 2 * np.log1p(delays / USUAL_DELAY)
+
+    def fit(self, structure: Structure, memory: Array) -> Fit:
+        """From these coefficients of C. The best fit of each structure is kept."""
+        blocks, rows = self.blocks(structure), self.rows
+        start = np.concatenate([np.zeros(blocks[:, 2].sum() - 1), memory])
+        loss, theta, information = self._equation(structure, blocks).fit(
+            start, ITERATIONS, TOLERANCE / rows.count, LEAST_DAMPING
+        )
+        spans, count = rows.spans(max(structure.delays))
+        starts = len(spans) * len(memory)
+        freedom = count - starts - len(theta)
+        noise = loss / freedom + NEGLIGIBLE**2 if freedom > len(theta) else np.inf
+        score = rows.count * log(noise) + len(theta) * log(rows.count) + starts
+        score += self._penalty(np.array(structure.delays)).sum()
+        fit = Fit(structure, score, theta, noise, information)
+        self._count += 1
+        if structure not in self.fits or score < self.fits[structure].score - 1:
+            self.fits[structure] = fit
+        return self.fits[structure]
+
+    def errors(self, fit: Fit) -> Array:
+        """Those of every fitted row, one after another."""
+        return self._equation(fit.structure, self.blocks(fit.structure)).residuals(fit.theta)
+
+    def effects(self) -> list[int | None]:
+        """The best fit's dead time for each input; None if that does not clearly move the output."""
+        scans = (self.scan(self.best, j) for j in range(self.rows.inputs))
+        return [
+            delay if scan[delay] + PLAUSIBLE < scan[-1] else None
+            for scan, delay in zip(scans, self.best.structure.delays, strict=True)
+        ]
+
+    def scan(self, fit: Fit, j: int) -> Array:
+        """The score that one Gauss-Newton step from `fit` promises, for each dead time of input j.
+
+        The last entry is for no effect of that input at all.
+        """
+        (n, delays, _), rows, blocks = fit.structure, self.rows, self.blocks(fit.structure)
+        first, width = 1 + (rows.outputs + j) * n, rows.longest_delay + n
+        blocks[rows.outputs + j, 1:] = 1, width
+        before, own, after = np.split(fit.theta, [first - 1, first - 1 + n])
+        theta = np.r_[before, np.zeros(delays[j]), own, np.zeros(width - n - delays[j]), after]
+        gram = self._equation(fit.structure, blocks).linearised(theta)
+        gram += np.tril(gram, -1).T
+        # The errors, with this input's part put back.
+        mix = np.r_[1, np.zeros(len(theta))]
+        mix[first + delays[j] :][:n] = own
+        gram[0] = mix @ gram
+        gram[:, 0] = gram @ mix
+        gram.flat[:: len(gram) + 1] += LEAST_DAMPING * gram.diagonal() + NEGLIGIBLE**2
+        rest, lags = np.r_[1:first, first + width : len(gram)], np.r_[first : first + width, 0]
+        across = gram[rest][:, lags]
+        explained = np.linalg.solve(gram[rest][:, rest], across)
+        windows = np.c_[np.arange(width - n + 1)[:, None] + np.arange(n), [width] * (width - n + 1)]
+        left = gram[lags[windows][:, :, None], lags[windows][:, None]]
+        left -= across.T[windows] @ explained.T[windows].mT
+        weights = np.linalg.solve(left[:, :n, :n], left[:, :n, n:])
+        losses = np.append(left[:, n, n] - (left[:, n:, :n] @ weights)[:, 0, 0], left[0, n, n])
+        costs = np.append(self._penalty(np.arange(len(windows))) + n * log(rows.count), 0)
+        scores: Array = rows.count * np.log(losses.clip(NEGLIGIBLE**2)) + costs
+        return scores
+
+    def _jump(self, fit: Fit) -> Fit:
+        """To the dead times that scans from this fit suggest, for as long as that pays."""
+        while np.isfinite(fit.score):
+            delays = tuple(int(self.scan(fit, j)[:-1].argmin()) for j in range(self.rows.inputs))
+            if (structure := fit.structure._replace(delays=delays)) == fit.structure:
+                break
+            if not (found := self.fit(structure, fit.memory)).score < fit.score:
+                break
+            fit = found
+        return fit
+
+    def _start(self, order: int, delay: int) -> Fit:
+        delays = (min(delay, self.rows.longest_delay),) * self.rows.inputs
+        memory = np.poly([FIRST_ROOT] * (order + self._may_drift))[1:]
+        return self.fit(Structure(order, delays, self._may_drift), memory)
+
+    def _neighbours(self, fit: Fit) -> Iterator[tuple[Structure, Array]]:
+        structure, (n, delays, _) = fit.structure, fit.structure
+        for j, delay in enumerate(delays):
+            step = max(1, int(DELAY_STEP * delay))
+            for moved in {delay - step, delay - 1, delay + 1, delay + step}:
+                if 0 <= moved <= self.rows.longest_delay:
+                    changed = (*delays[:j], moved, *delays[j + 1 :])
+                    yield structure._replace(delays=changed), fit.memory
+        if n > 1:
+            yield structure._replace(order=n - 1), _without(fit.memory, 0)
+        if self._may_drift:
+            yield self._other_load(fit)
+
+    def _other_load(self, fit: Fit) -> tuple[Structure, Array]:
+        had = fit.structure.has_load
+        memory = _without(fit.memory, 1) if had else _with(fit.memory, NEW_ROOTS[-1])
+        return fit.structure._replace(has_load=not had), memory
+
+    def _spread(self, order: int, within: float) -> Fit:
+        """From the best fit of that order, and from all that are that near to the best of any."""
+        while True:
+            own = min((fit for fit in self.fits.values() if fit.structure.order == order), key=_score)
+            limit = self.best.score + within
+            near = (fit for fit in self.fits.values() if fit is own or fit.score < limit)
+            fit = min((each for each in near if each not in self._spread_from), key=_score, default=None)
+            if fit is None or (self._count > MOST_FITS and fit is not own):
+                return own
+            self._spread_from.add(fit)
+            for structure, memory in self._neighbours(fit):
+                if structure not in self.fits or (fit is own and self.fits[structure] not in self._spread_from):
+                    self.fit(structure, memory)
+
+    def _raised(self, fit: Fit, roots: tuple[float, ...], sooner: int = 0) -> list[Fit]:
+        """With one more order, which may stand in for that many steps of each dead time."""
+        order, delays, has_load = fit.structure
+        structure = Structure(order + 1, tuple(max(0, each - sooner) for each in delays), has_load)
+        return [self.fit(structure, _with(fit.memory, root)) for root in roots]
+
+    def run(self, within: float = PLAUSIBLE) -> Self:
+        """Find the best structure, and every one whose score is within that much of it."""
+        starts: list[Fit] = []
+        for order in range(1, self.rows.most_order + 1):
+            starts += [self._start(order, delay) for delay in FIRST_DELAYS if order <= FRESH_ORDERS]
+            self._jump(min(starts, key=_score))
+            fit = self._spread(order, 0)
+            if order in (self.best.structure.order + PATIENCE, self.rows.most_order):
+                break
+            starts = self._raised(fit, NEW_ROOTS) + self._raised(fit, NEW_ROOTS[:1], 1)
+        self._spread(self.best.structure.order, within)
+        return self
+
+    def glance(self) -> Self:
+        """Find only the likeliest structure, and that of a low order."""
+        fit = self._jump(self._start(1, 0))
+        while fit is self.best and fit.structure.order < min(GLANCE_ORDER, self.rows.most_order):
+            fit = self._jump(*self._raised(fit, NEW_ROOTS[:1], 1))
+        if self._may_drift:
+            self.fit(*self._other_load(self.best))
+        return self
+
+
+def _score(fit: Fit) -> float:
+    return fit.score
+
+
+def _with(memory: Array, root: float) -> Array:
+    return np.convolve(np.append(1, memory), [1, -root])[1:]
+
+
+def _without(memory: Array, near: float) -> Array:
+    roots = np.roots(np.append(1, memory))
+    rest: Array = np.poly(np.delete(roots, np.abs(roots - near).argmin())).real[1:]
+    return rest
