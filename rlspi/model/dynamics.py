@@ -311,9 +311,19 @@ class Dynamics:
             if not is_searched:
                 readings = Readings.of(half, delays, half.outputs, self.reach)
                 yield plausible.summary(self.refine(final.reweighed(readings)))
-            elif None not in (search := Search(self._rows(half)).run(0)).effects():
-                best, *others = plausible.of_fits(search.plausible(), half, pairs=0)
+            elif self._shows_plant(search := Search(self._rows(half)).run(0)):
+                fits, whole = search.plausible(), self.searches[0].best
+                # Half of the rows may be too few to pay for the whole's order, but do not deny it.
+                own = search.fit(whole.structure, whole.memory)
+                if search.rows.count * np.log(own.noise / fits[0].noise) < PLAUSIBLE:
+                    fits.insert(0, own)
+                best, *others = plausible.of_fits(fits, half, pairs=0)
                 yield replace(best, alternatives=tuple(others))
+
+    def _shows_plant(self, half: Search) -> bool:
+        whole = self.searches[0].best.structure
+        is_within = max(whole.delays) <= half.rows.longest_delay and whole.order <= half.rows.most_order
+        return is_within and None not in half.effects()
 
 
 def _criterion(estimate: Estimate) -> float:

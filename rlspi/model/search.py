@@ -44,6 +44,8 @@ CLEAN, EXACT = 1e-3, 1e-8
 SEARCH_ROWS, LONG_SEARCH_ROWS, LEAST_ROWS = 4096, 8192, 64
 # Sums of over this many times as many rows are preferred to any model that is not clearly better.
 MORE = 2
+# A spike stands out from this many readings on each side of it.
+NEAR = 2
 # A clean regression is validated on this many rows, with free runs of this many steps in all.
 GLANCE_ROWS, GLANCE_WORK = 512, 512
 
@@ -111,14 +113,19 @@ class _Search:
         return np.flatnonzero(~fitted & (self.data.positions + self.data.remaining > 0))
 
     def _without_spikes(self, fit: Regression) -> Segments:
-        outputs, spikes = self.data.outputs.copy(), self._spikes()
+        """A sudden load is no spike: its readings go on from their neighbours, and stay."""
+        data, outputs, spikes = self.data, self.data.outputs.copy(), self._spikes()
         for row in spikes:
-            if self.data.positions[row]:
-                point = np.r_[outputs[row - 1], self.data.inputs[row - 1]].clip(*self.reach)
-                outputs[row] = outputs[row - 1] + fit(point)
+            if data.positions[row]:
+                point = np.r_[outputs[row - 1], data.inputs[row - 1]].clip(*self.reach)
+                guess = outputs[row - 1] + fit(point)
+                near = np.arange(-NEAR, NEAR + 1).clip(-data.positions[row], data.remaining[row])
+                usual = np.median(data.outputs[row + near[near != 0]], 0)
+                is_spike = 2 * np.abs(guess - usual) < np.abs(outputs[row] - usual)
+                outputs[row] = np.where(is_spike, guess, outputs[row])
             elif row + 1 not in spikes:  # a spike in the second row leaves the first no step either
                 outputs[row] = outputs[row + 1]
-        return replace(self.data, outputs=outputs)
+        return replace(data, outputs=outputs)
 
     def run(self) -> Identified:
         dynamics = None

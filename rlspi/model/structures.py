@@ -176,13 +176,23 @@ class Search:
         starts = len(spans) * len(memory)
         freedom = count - starts - len(theta)
         noise = loss / freedom + NEGLIGIBLE**2 if freedom > len(theta) else np.inf
-        score = rows.count * log(noise) + len(theta) * log(rows.count) + starts
+        score = rows.count * log(noise * self._luck(spans)) + len(theta) * log(rows.count) + starts
         score += self._penalty(np.array(structure.delays)).sum()
         fit = Fit(structure, score, theta, noise, information)
         self._count += 1
         if structure not in self.fits or score < self.fits[structure].score - 1:
             self.fits[structure] = fit
         return self.fits[structure]
+
+    def _luck(self, spans: Indices) -> float:
+        """A long dead time leaves rows out. This is how much better the first fit does without them."""
+        whole = self.rows.spans(0)[0]
+        if not self.fits or np.array_equal(spans, whole):
+            return 1.0
+        sizes, kept = (np.diff(each)[:, 0] for each in (whole, spans))
+        squares = np.square(self.errors(next(iter(self.fits.values())))) + NEGLIGIBLE**2
+        remaining = np.repeat(np.cumsum(sizes), sizes) - np.arange(len(squares))
+        return float(squares.mean() / squares[remaining <= np.repeat(kept, sizes)].mean())
 
     def errors(self, fit: Fit) -> Array:
         """Those of every fitted row, one after another."""
