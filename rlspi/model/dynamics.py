@@ -9,21 +9,22 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from rlspi._threads import in_halves
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model import extended, plausible, subspace
-from rlspi.model.free_run import best_free_run, runs_soundly, with_corrections
+from rlspi.model.free_run import TIME_CONSTANTS, best_free_run, runs_soundly, with_corrections
 from rlspi.model.growth import add_terms
-from rlspi.model.identified import Identified
+from rlspi.model.identified import LONGEST_DELAY, Identified
 from rlspi.model.options import Options
 from rlspi.model.realisation import realised
 from rlspi.model.refine import TOLERANCE, Estimate, Readings, refine, resampled, whitened
 from rlspi.model.regression import Moments, Regression, choose_terms, transitions
-from rlspi.model.structures import GLANCE_ORDER, PLAUSIBLE, Fit, Rows, Search
+from rlspi.model.structures import GLANCE_ORDER, PLAUSIBLE, USUAL_DELAY, Fit, Rows, Search
 from rlspi.model.system import System
 from rlspi.model.terms import monomials
 from rlspi.model.validation import (
@@ -38,6 +39,8 @@ from rlspi.model.validation import (
 
 # The last fit takes as many rows as keep its Jacobian to this many entries.
 FINAL_WORK = 4_000_000
+# It is dropped if its deviance is this much higher: errors three times as large.
+LOST = 2.2
 # Readings that give a segment's starting state, after its dead time.
 LEAD = 3
 # There are up to this many hidden states, or one for each output and input if that is more, but
@@ -95,11 +98,23 @@ class Dynamics:
         self.split = self._split(horizon_of(System.of(first, reach)))
         self.tried: list[Estimate] = []
 
+    @cached_property
+    def long_split(self) -> HeldOut:
+        return self._split(LONG_HORIZON)
+
+    @property
+    def integrates(self) -> bool:
+        """Whether a single output, with no dead time to speak of, has a mode that outlasts its trials."""
+        fit, length = self.searches[0].best, self.data.usual_length
+        poles = np.roots(np.append(1, -fit.theta[: fit.structure.order]))
+        is_slow = np.abs(1 - poles).min() < TIME_CONSTANTS / length
+        return bool(self.p == 1 and is_slow and length > 2 * LONG_HORIZON and self.delays.max() < LEAD)
+
     def _split(self, horizon: int) -> HeldOut:
         return HeldOut(self.data, self.lead, horizon, least_noise=self.options.least_noise)
 
     def _rows(self, data: Segments, features: Array | None = None) -> Rows:
-        return Rows(data, features, self.options.least_noise, self.options.rate)
+        return Rows(data, features, self.options.least_noise, LONGEST_DELAY // self.options.rate)
 
     def _searches(self, first: Regression) -> list[Search]:
         if self.p == 1:
@@ -131,7 +146,7 @@ class Dynamics:
         if self.p > 1 or not best.system.is_linear:
             best = self._with_best_delays(best)
         if (free := self._free_run(best)) is not None:
-            return self._finished(free, self._split(LONG_HORIZON))
+            return self._finished(free, self.long_split)
         is_plain = best.system.is_memoryless and not best.system.loads
         if (is_plain or self.is_plain) and not score.beats(to_beat, CAUTION):
             return None
@@ -180,12 +195,17 @@ class Dynamics:
         return score, best
 
     def _with_one_output(self) -> Scored:
-        starts = [self._realised([fit]) for fit in self._orders]
-        best = self._score(starts[-1]), starts[-1]
-        for start in starts:
-            if not (curved := self._grown(start))[1].system.is_linear:
-                self.tried.append(curved[1])
-                best = _better(best, curved)
+        *lower, top = self._orders
+        linear = self._realised([top])
+        best = self._score(linear), linear
+        for fit in (*lower, top) if self.options.top_degree > 1 else ():
+            curved = self._grown(linear if fit is top else self._realised([fit]))
+            is_curved = not curved[1].system.is_linear
+            self.tried += [curved[1]] * is_curved
+            if is_curved and _better(best, curved) is curved:
+                best = curved
+            elif best[1] is not linear:
+                break
         return best
 
     def _whole_state(self, delays: Indices) -> Estimate:
@@ -251,9 +271,10 @@ class Dynamics:
                     skip = int(max(*delays, *best.system.delays))
                     system = replace(latest.system, delays=delays)
                     start = Estimate(system, self._readings(delays, skip), latest.free)
-                    latest = self._refined(start)
                     usual = best.reweighed(self._readings(best.system.delays, skip))
+                    latest = refine(start, usual.deviance + PLAUSIBLE / usual.counted.size)
                     loss = (latest.deviance - usual.deviance) * latest.counted.size
+                    self.tried.append(latest)
                     if loss < 0:
                         best, step = latest, 1
                     elif loss < PLAUSIBLE:
@@ -274,7 +295,12 @@ class Dynamics:
         if subspace.has_feedback(self.cleaned, self.lags):
             return None
         whole = self._whole_state(best.system.delays)
-        return best_free_run(best, whole, self.cleaned.outputs, self._score, self._grown)
+        if (free := best_free_run(best, whole, self.cleaned.outputs, self._score, self._grown)) is None:
+            return None
+        split = self.long_split
+        runs = (split.free_runs(each.system, each.states, each.used) for each in (with_corrections(free), best))
+        ours, theirs = (split.score(None, each) for each in runs)
+        return free if ours.value < theirs.value else None
 
     def _finished(self, trained: Estimate, split: HeldOut) -> Identified:
         is_free_run, system = not trained.is_corrected, trained.system
@@ -284,15 +310,19 @@ class Dynamics:
         data = self.everything.liveliest(rows) if rows > len(self.data) else self.data
         guesses = self.cleaned.outputs if data is self.data else data.outputs
         final = self.refine(trained.reweighed(Readings.of(data, system.delays, guesses, self.reach)))
-        if is_free_run and not runs_soundly(final.system, self.data):
+        # Curved terms may lose their track on rows that they have not met.
+        is_lost = not final.deviance < trained.deviance + LOST
+        if is_lost or (is_free_run and not runs_soundly(final.system, self.data)):
             final = trained
         draw = extended.resampled if self.has_many else resampled
         ensemble = draw(final, PAIRS, STANDARD_ERRORS)
+        halves = in_halves(partial(self._half, final), range(2 * self.options.with_halves))
         return replace(
-            plausible.summary(with_corrections(final) if is_free_run else final, ensemble),
+            plausible.summary(final := with_corrections(final) if is_free_run else final, ensemble),
+            loaded=plausible.with_loads(final),
             validation=split.report(runs, tested.used),
             alternatives=self._alternatives(trained),
-            halves=tuple(self._halves(final)) if self.options.with_halves else (),
+            halves=tuple(filter(None, halves)),
         )
 
     def _alternatives(self, best: Estimate) -> tuple[Identified, ...]:
@@ -300,30 +330,28 @@ class Dynamics:
             return plausible.of_fits(self.searches[0].plausible(), self.inside)
         return plausible.of_estimates(self.tried, best)
 
-    def _halves(self, final: Estimate) -> Iterator[Identified]:
+    def _half(self, final: Estimate, which: int) -> Identified | None:
         """One large upset can make a wrong model look certain, so each half has its own say."""
         is_searched = self.p == 1 and final.system.is_linear
         data = self.inside if is_searched else self.cleaned
-        for rows in np.array_split(np.arange(len(data)), 2):
-            half, delays = data.subset(rows), final.system.delays
-            if subspace.history(half) < 2 or half.usual_length < 2 * self.lead:
-                continue
-            if not is_searched:
-                readings = Readings.of(half, delays, half.outputs, self.reach)
-                yield plausible.summary(self.refine(final.reweighed(readings)))
-            elif self._shows_plant(search := Search(self._rows(half)).run(0)):
-                fits, whole = search.plausible(), self.searches[0].best
-                # Half of the rows may be too few to pay for the whole's order, but do not deny it.
-                own = search.fit(whole.structure, whole.memory)
-                if search.rows.count * np.log(own.noise / fits[0].noise) < PLAUSIBLE:
-                    fits.insert(0, own)
-                best, *others = plausible.of_fits(fits, half, pairs=0)
-                yield replace(best, alternatives=tuple(others))
-
-    def _shows_plant(self, half: Search) -> bool:
-        whole = self.searches[0].best.structure
-        is_within = max(whole.delays) <= half.rows.longest_delay and whole.order <= half.rows.most_order
-        return is_within and None not in half.effects()
+        half = data.subset(np.array_split(np.arange(len(data)), 2)[which])
+        if subspace.history(half) < 2 or half.usual_length < 2 * self.lead:
+            return None
+        if not is_searched:
+            readings = Readings.of(half, final.system.delays, half.outputs, self.reach)
+            return plausible.summary(self.refine(final.reweighed(readings)))
+        whole = self.searches[0].best
+        order, delay = whole.structure.order, max(whole.structure.delays)
+        rows = Rows(half, None, self.options.least_noise, 2 * (delay + USUAL_DELAY), order + 1)
+        if delay > rows.longest_delay or order > rows.most_order:
+            return None
+        if None in (search := Search(rows).run(0)).effects():
+            return None
+        # Half of the rows may be too few to pay for the whole's order, and yet not deny it.
+        fits, own = search.plausible(), search.fit(whole.structure, whole.memory)
+        is_open = rows.count * np.log(own.noise / fits[0].noise) < PLAUSIBLE
+        best, *others = plausible.of_fits([own, *fits] if is_open else fits, half, pairs=0)
+        return replace(best, alternatives=tuple(others))
 
 
 def _criterion(estimate: Estimate) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+lazy from rlspi._archive import into, under
 from rlspi._validation import Array, Indices, as_count, check_finite
 from rlspi.model.system import System
 from rlspi.model.terms import Terms
@@ -28,6 +29,7 @@ class Identified:
         spikes: The steps whose readings were left out.
         alternatives: Models of other structures that the data leaves open.
         load: The standard deviation of the unmeasured load, as that of an input; 0 if there is none.
+        loaded: The same model with that load among its hidden states, for an observer to follow.
         rate: It was fitted to one row in this many.
         halves: What each half of the rows shows alone. They serve a verdict, and are not stored.
     """
@@ -40,6 +42,7 @@ class Identified:
     alternatives: tuple[Identified, ...] = ()
     load: float = 0.0
     rate: int = 1
+    loaded: Identified | None = None
     halves: tuple[Identified, ...] = ()
 
     @classmethod
@@ -69,13 +72,14 @@ class Identified:
         parts |= {name: getattr(self, name) for name in ("ensemble", "hidden", "spikes")}
         parts |= {"load": np.array(self.load), "rate": np.array(self.rate)}
         for i, each in enumerate(self.alternatives):
-            parts |= {f"{i}/{name}": array for name, array in each.arrays().items()}
+            parts |= into(str(i), each.arrays())
+        parts |= into("loaded", self.loaded.arrays() if self.loaded else {})
         return parts | (
             {name: np.array(value) for name, value in vars(checked).items()} if checked else {}
         )
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Any], outputs: int, inputs: int) -> Identified:
+    def from_arrays(cls, arrays: dict[str, Any], outputs: int, inputs: int, may_nest: bool = True) -> Identified:
         """Refuse arrays from a file that do not fit together, before a kernel reads them."""
         n, size, ramps = len(arrays["gain"]), len(arrays["exponents"]), arrays["ramps"]
         shapes: dict[str, tuple[int, ...]] = {
@@ -126,10 +130,11 @@ class Identified:
             beyond,
             np.abs(noise),
         )
-        others = (
-            {name.rpartition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{i}/")}
-            for i in range(MOST_ALTERNATIVES)
+        # These have none of their own, so that a file cannot nest them without end.
+        loaded, *others = (
+            cls.from_arrays(own, outputs, inputs, False) if may_nest and (own := under(str(name), arrays)) else None
+            for name in ("loaded", *range(MOST_ALTERNATIVES))
         )
-        alternatives = tuple(cls.from_arrays(each, outputs, inputs) for each in others if each)
+        alternatives = tuple(filter(None, others))
         load, rate = abs(float(arrays["load"])), as_count(arrays["rate"].item(), "the model's rate")
-        return cls(system, checked, ensemble, hidden, arrays["spikes"], alternatives, load, rate)
+        return cls(system, checked, ensemble, hidden, arrays["spikes"], alternatives, load, rate, loaded)

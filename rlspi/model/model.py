@@ -95,11 +95,13 @@ class Model:
         return self._free_run(inputs, first)
 
     def _free_run(self, inputs: Array, first: Array) -> Array:
-        system, n, p = self._system, self.order, self._p
-        inputs = (inputs - self._centre[n:]) / self._unit[n:]
+        # Several readings show what the load is now.
+        model = (self.identified.loaded if len(first) > 1 else None) or self.identified
+        system, n, p = model.system, model.system.order, self._p
+        inputs = (inputs - self._centre[self.order :]) / self._unit[self.order :]
         outputs = np.full((len(inputs), p), np.nan)
         outputs[: len(first)] = self.scaling.to_scaled(first)
-        point = np.r_[self.identified.usual_state(outputs[0]), inputs[0]]
+        point = np.r_[model.usual_state(outputs[0]), inputs[0]]
         if len(first) == 1 and n > p:
             point = system.at_rest(point, np.arange(p, len(point)))
         whole, more = Segments.from_trials([outputs], [inputs]), system.start_up()[0]

@@ -28,10 +28,22 @@ def summary(estimate: Estimate, ensemble: Array | None = None) -> Identified:
     plant = system.without_loads(loads).stabilised()
     members = [] if ensemble is None else [replace(system, weights=each) for each in ensemble]
     weights = np.reshape([each.without_loads(loads).weights for each in members], (-1, *plant.weights.shape))
-    hidden = np.linalg.lstsq(np.c_[np.ones(len(rows)), states[:, :p]], states[:, p:n])[0]
     spikes = estimate.readings.data.steps[rows[~estimate.used[rows].all(1)]]
     load = float(states[:, n:].std(0).max(initial=0))
-    return Identified(plant, None, weights, np.asarray(hidden.T, np.float64), spikes, load=load)
+    return Identified(plant, None, weights, _usual(states[:, :n], p), spikes, load=load)
+
+
+def with_loads(estimate: Estimate) -> Identified | None:
+    """With its loads as the last hidden states, if it has any."""
+    if not (system := estimate.system).loads:
+        return None
+    hidden = _usual(estimate.states[estimate.readings.rows], system.outputs)
+    return replace(Identified.bare(replace(system, loads=0), system.weights[None][:0]), hidden=hidden)
+
+
+def _usual(states: Array, p: int) -> Array:
+    line = np.linalg.lstsq(np.c_[np.ones(len(states)), states[:, :p]], states[:, p:])[0]
+    return np.asarray(line.T, np.float64)
 
 
 def of_fits(fits: Sequence[Fit], data: Segments, pairs: int = PAIRS) -> tuple[Identified, ...]:

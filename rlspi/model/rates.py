@@ -30,7 +30,7 @@ def likeliest(data: Segments, has_feedback: bool) -> int:
     rate = min(_interval(data), data.usual_length // LEAST_ROWS)
     if rate < LEAST_RATE:
         return 1
-    coarse = Rows(data.coarser(rate, has_feedback), rate=rate)
+    coarse = Rows(data.coarser(rate, has_feedback), longest_delay=LONGEST_DELAY // rate)
     fine, outputs = Rows(data), range(data.outputs.shape[1])
     scores = [
         sum(_score(Search(rows, i).glance(), ahead, coarse.count) for i in outputs)
@@ -84,6 +84,7 @@ def _finer(coarse: Identified, rate: int) -> Identified:
         ensemble=share @ coarse.ensemble,
         alternatives=tuple(_finer(each, rate) for each in coarse.alternatives),
         halves=tuple(_finer(each, rate) for each in coarse.halves),
+        loaded=coarse.loaded and _finer(coarse.loaded, rate),
         rate=rate,
     )
 

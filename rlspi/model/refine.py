@@ -23,6 +23,8 @@ from rlspi.model.system import START_UP, System, mean_slopes
 ITERATIONS = 30
 # The search ends when this many iterations have lowered the deviance by less than this.
 PATIENCE, TOLERANCE = 2, 2e-3
+# The iterations to come are taken to gain at most this many times what the last one did.
+HOPE = 4
 # The damping, as a share of the diagonal: at first, at least and at most; and its changes.
 DAMPING, LEAST_DAMPING, MOST_DAMPING, EASE, STIFFEN = 1e-5, 1e-9, 1e2, 0.1, 20
 # The correlations take as many readings as this many products allow, but this many for each weight.
@@ -267,8 +269,8 @@ class Linearised:
         return at.changed(replace(at.system, weights=moved[:, :size], gain=moved[:, size:]))
 
 
-def refine(estimate: Estimate) -> Estimate:
-    """The nearby estimate of least deviance."""
+def refine(estimate: Estimate, goal: float = np.inf) -> Estimate:
+    """The nearby estimate of least deviance. It gives up once that will plainly not reach `goal`."""
     best = estimate = estimate.reweighed()
     damping, stale = DAMPING, 0
     for _ in range(ITERATIONS):
@@ -280,7 +282,10 @@ def refine(estimate: Estimate) -> Estimate:
                 return best
         estimate, damping = tried.reweighed(), max(damping * EASE, LEAST_DAMPING)
         stale = 0 if estimate.deviance < best.deviance - TOLERANCE else stale + 1
+        is_hopeless = estimate.deviance - HOPE * (best.deviance - estimate.deviance) > goal
         best = min(best, estimate, key=lambda each: each.deviance)
+        if is_hopeless:
+            break
     return best
 
 

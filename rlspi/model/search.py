@@ -18,7 +18,7 @@ import numpy as np
 from rlspi._ext.gram import extent
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import LONG_PIECE, Segments
-from rlspi.model import rates, subspace
+from rlspi.model import integrator, rates, subspace
 from rlspi.model.dynamics import Dynamics
 from rlspi.model.identified import Identified
 from rlspi.model.options import Options
@@ -35,7 +35,7 @@ from rlspi.model.regression import (
 from rlspi.model.robust import are_inliers
 from rlspi.model.system import System
 from rlspi.model.terms import Terms, monomials
-from rlspi.model.validation import CAUTION, PAIRS, STANDARD_ERRORS, HeldOut, Score, Validation, horizon_of
+from rlspi.model.validation import CAUTION, HORIZON, PAIRS, STANDARD_ERRORS, HeldOut, Score, Validation, horizon_of
 
 # A regression that leaves less than this share of each change in state needs no alternative, and one
 # that leaves less than this has no error worth an ensemble.
@@ -128,25 +128,44 @@ class _Search:
         return replace(data, outputs=outputs)
 
     def run(self) -> Identified:
-        dynamics = None
-        if subspace.history(self.data) < 2:
-            self.split = HeldOut(self.data, 1, 1)
-        else:
-            cleaned = self._without_spikes(self.first)
-            if self.options.rate == 1 and self.summed is None:
-                has_feedback = subspace.has_feedback(cleaned, subspace.history(cleaned))
-                if (rate := rates.likeliest(cleaned, has_feedback)) > 1:
-                    rows = self.everything.coarser(rate, has_feedback)
-                    return rates.finer(search(rows, replace(self.options, rate=rate)), rate)
-            dynamics = Dynamics(self.everything, self.data, cleaned, self.first, self.reach, self.options)
-            self.split = dynamics.split
+        if (lags := subspace.history(self.data)) < 2:
+            return self.regression(HeldOut(self.data, 1, 1))[0].finish()
+        cleaned = self._without_spikes(self.first)
+        if self.options.rate == 1 and self.summed is None:
+            has_feedback = subspace.has_feedback(cleaned, lags)
+            if (rate := rates.likeliest(cleaned, has_feedback)) > 1:
+                rows = self.everything.coarser(rate, has_feedback)
+                return rates.finer(search(rows, replace(self.options, rate=rate)), rate)
+        dynamics = Dynamics(self.everything, self.data, cleaned, self.first, self.reach, self.options)
+        best, fit = self.regression(dynamics.split)
+        if dynamics.is_plain and self._leaves_white_errors(fit):
+            return best.finish()
+        if (found := dynamics.search(fit, best.score)) is None:
+            return best.finish()
+        return self._or_integrator(found, dynamics.long_split) if dynamics.integrates else found
+
+    def regression(self, split: HeldOut) -> tuple[_Candidate, Regression]:
+        """The best on those held-out rows."""
+        self.split = split
         (best, fit), *others = self._regressions()
         for candidate, regression in others:
             if candidate.score.beats(best.score, CAUTION):
                 best, fit = candidate, regression
-        if dynamics is None or (dynamics.is_plain and self._leaves_white_errors(fit)):
-            return best.finish()
-        return dynamics.search(fit, best.score) or best.finish()
+        return best, fit
+
+    def _or_integrator(self, found: Identified, split: HeldOut) -> Identified:
+        """A pole that is only near 1 shows in long runs, and not one step ahead."""
+        data, unit = integrator.rates_of(self.everything)
+        zeros = None if self.options.zeros is None else np.append(0, self.options.zeros[1:])
+        of_rate = _Search(data, replace(self.options, zeros=zeros), None)
+        fitted = of_rate.regression(HeldOut(of_rate.data, 1, HORIZON))[0].finish()
+        model = integrator.summed(fitted, unit, self.everything)
+        ours, theirs = (split.runs_of((each.loaded or each).system) for each in (model, found))
+        if not split.score(None, ours).beats(split.score(None, theirs), CAUTION):
+            return found
+        validation = split.report(ours, np.ones(split.data.outputs.shape, bool))
+        alternative = replace(found, alternatives=(), halves=(), loaded=None)
+        return replace(model, validation=validation, alternatives=(alternative,), halves=found.halves)
 
     def _leaves_white_errors(self, fit: Regression) -> bool:
         """Sensor noise and hidden states would each let the past tell of its errors."""

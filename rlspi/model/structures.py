@@ -87,13 +87,20 @@ class Rows:
         count: Of the rows that are fitted.
     """
 
-    def __init__(self, data: Segments, features: Array | None = None, least_noise: float = 0, rate: int = 1) -> None:
+    def __init__(
+        self,
+        data: Segments,
+        features: Array | None = None,
+        least_noise: float = 0,
+        longest_delay: int = LONGEST_DELAY,
+        most_order: int = MOST_ORDER,
+    ) -> None:
         spans, self.outputs, self.inputs = data.spans(), data.outputs.shape[1], data.inputs.shape[1]
         lengths = spans[:, 1] - spans[:, 0]
         usual = data.usual_length
-        self.longest_delay = min(LONGEST_DELAY // rate, int(DELAY_SHARE * usual))
+        self.longest_delay = min(longest_delay, int(DELAY_SHARE * usual))
         self.may_drift = usual >= LOAD_ROWS
-        self.most_order = int(np.clip(DELAY_SHARE * usual, 1, MOST_ORDER))
+        self.most_order = int(np.clip(DELAY_SHARE * usual, 1, most_order))
         self._skip = skip = int(SKIPPED_SHARE * usual)
         spans = spans[lengths > max(self.longest_delay, 1) + 1]
         lengths, pad = spans[:, 1] - spans[:, 0], self.longest_delay + self.most_order + 1
@@ -113,13 +120,15 @@ class Rows:
         stops = len(table) + (pad + length) * np.arange(1, 1 + len(impulses))
         self._impulses = np.c_[stops - length, stops]
         self.levels = np.ascontiguousarray(np.vstack([table, *impulses]).T)
+        self._known: dict[int, tuple[Indices, int]] = {}
         self.changes = np.diff(self.levels, prepend=0)
 
     def spans(self, delay: int) -> tuple[Indices, int]:
         """Those that a structure with this dead time is fitted on, and how many real rows they have."""
-        spans = self._spans.copy()
-        spans[:, 0] += self._is_busy * max(self._skip, delay)
-        return np.vstack([spans, self._impulses]), int(np.diff(spans).sum())
+        if (skip := max(self._skip, delay)) not in self._known:
+            spans = self._spans + np.outer(self._is_busy, [skip, 0])
+            self._known[skip] = np.vstack([spans, self._impulses]), int(np.diff(spans).sum())
+        return self._known[skip]
 
 
 class Search:
@@ -187,7 +196,7 @@ class Search:
     def _luck(self, spans: Indices) -> float:
         """A long dead time leaves rows out. This is how much better the first fit does without them."""
         whole = self.rows.spans(0)[0]
-        if not self.fits or np.array_equal(spans, whole):
+        if not self.fits or spans is whole:
             return 1.0
         sizes, kept = (np.diff(each)[:, 0] for each in (whole, spans))
         squares = np.square(self.errors(next(iter(self.fits.values())))) + NEGLIGIBLE**2
@@ -200,19 +209,21 @@ class Search:
 
     def effects(self) -> list[int | None]:
         """The best fit's dead time for each input; None if that does not clearly move the output."""
-        scans = (self.scan(self.best, j) for j in range(self.rows.inputs))
+        best = self.best
+        scans = (self.scan(best, j, delay) for j, delay in enumerate(best.structure.delays))
         return [
             delay if scan[delay] + PLAUSIBLE < scan[-1] else None
             for scan, delay in zip(scans, self.best.structure.delays, strict=True)
         ]
 
-    def scan(self, fit: Fit, j: int) -> Array:
-        """The score that one Gauss-Newton step from `fit` promises, for each dead time of input j.
+    def scan(self, fit: Fit, j: int, longest: int) -> Array:
+        """The score that one Gauss-Newton step from `fit` promises, for each dead time of input j
+        up to `longest`.
 
         The last entry is for no effect of that input at all.
         """
         (n, delays, _), rows, blocks = fit.structure, self.rows, self.blocks(fit.structure)
-        first, width = 1 + (rows.outputs + j) * n, rows.longest_delay + n
+        first, width = 1 + (rows.outputs + j) * n, longest + n
         blocks[rows.outputs + j, 1:] = 1, width
         before, own, after = np.split(fit.theta, [first - 1, first - 1 + n])
         theta = np.r_[before, np.zeros(delays[j]), own, np.zeros(width - n - delays[j]), after]
@@ -236,15 +247,20 @@ class Search:
         scores: Array = rows.count * np.log(losses.clip(NEGLIGIBLE**2)) + costs
         return scores
 
-    def _jump(self, fit: Fit) -> Fit:
-        """To the dead times that scans from this fit suggest, for as long as that pays."""
+    def _jump(self, fit: Fit, is_far: bool) -> Fit:
+        """To the dead times that scans from this fit suggest, for as long as that pays.
+
+        The first may look at every dead time. The rest look up to about twice the present one.
+        """
         while np.isfinite(fit.score):
-            delays = tuple(int(self.scan(fit, j)[:-1].argmin()) for j in range(self.rows.inputs))
+            most = self.rows.longest_delay
+            ends = (most if is_far else min(2 * (d + USUAL_DELAY), most) for d in fit.structure.delays)
+            delays = tuple(int(self.scan(fit, j, end)[:-1].argmin()) for j, end in enumerate(ends))
             if (structure := fit.structure._replace(delays=delays)) == fit.structure:
                 break
             if not (found := self.fit(structure, fit.memory)).score < fit.score:
                 break
-            fit = found
+            fit, is_far = found, False
         return fit
 
     def _start(self, order: int, delay: int) -> Fit:
@@ -295,7 +311,7 @@ class Search:
         starts: list[Fit] = []
         for order in range(1, self.rows.most_order + 1):
             starts += [self._start(order, delay) for delay in FIRST_DELAYS if order <= FRESH_ORDERS]
-            self._jump(min(starts, key=_score))
+            self._jump(min(starts, key=_score), order <= FRESH_ORDERS)
             fit = self._spread(order, 0)
             if order in (self.best.structure.order + PATIENCE, self.rows.most_order):
                 break
@@ -305,9 +321,9 @@ class Search:
 
     def glance(self) -> Self:
         """Find only the likeliest structure, and that of a low order."""
-        fit = self._jump(self._start(1, 0))
+        fit = self._jump(self._start(1, 0), True)
         while fit is self.best and fit.structure.order < min(GLANCE_ORDER, self.rows.most_order):
-            fit = self._jump(*self._raised(fit, NEW_ROOTS[:1], 1))
+            fit = self._jump(self._raised(fit, NEW_ROOTS[:1], 1)[0], False)
         if self._may_drift:
             self.fit(*self._other_load(self.best))
         return self

@@ -101,15 +101,21 @@ class HeldOut:
         weighted: Array = self._weights * errors
         return weighted
 
-    def score(self, errors: Array, free_runs: Array | None = None) -> Score:
-        """Of an error for every row and those of `free_runs`; alone, the first are a free run's."""
-        least = LEAST_FREE_OUTLIER if free_runs is None else LEAST_OUTLIER
+    def runs_of(self, system: System) -> Array:
+        """`free_runs`, from the states of its own observer."""
+        data, spans = self.data, self.data.spans()
+        first = np.zeros((len(spans), system.order))
+        first[:, : system.outputs] = data.outputs[spans[:, 0]]
+        states = system.run(data.outputs, data.delayed(system.delays), spans, first, system.start_up()[0])
+        return self.free_runs(system, states, np.ones(data.outputs.shape, bool))
+
+    def score(self, errors: Array | None, free_runs: Array | None = None) -> Score:
+        """Of an error for every row and those of `free_runs`; alone, either is a free run's."""
+        least = LEAST_FREE_OUTLIER if free_runs is None or errors is None else LEAST_OUTLIER
         rows, count = np.flatnonzero(self.held), self._blocks[-1] + 1
-        near = errors[rows] * self.data.weights[rows - 1, None]
         value, shares = 0.0, np.zeros(count)
-        parts = [(near, rows)] + (
-            [] if free_runs is None else [(free_runs, self._rows[self._scored])]
-        )
+        parts = [] if errors is None else [(errors[rows] * self.data.weights[rows - 1, None], rows)]
+        parts += [] if free_runs is None else [(free_runs, self._rows[self._scored])]
         for part, where in parts:
             squares = capped_squares(part, least) + self._least_noise**2
             totals = squares.sum(0)

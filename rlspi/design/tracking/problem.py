@@ -185,8 +185,8 @@ class TrackingProblem:
 
     @cached_property
     def nominal(self) -> Responses:
-        """The model at each rest point, or just one if they are all alike."""
-        slopes = self.slopes[:1] if self.model.system.is_linear else self.slopes
+        """The model at the middle of the region and at its corners, unless they are all alike."""
+        slopes = self.slopes[: 1 if self.model.system.is_linear else 2 + self.task.n_set_points]
         return self.responses(Plant(slope, self.model.system.delays) for slope in slopes)
 
     def present_loops(self, plants: Responses) -> Loops | None:

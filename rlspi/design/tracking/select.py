@@ -29,7 +29,7 @@ AVERSION, AVERSION_IF_GIVEN = 3.0, 0.02
 # The move weight unless one is given, and the factors by which it is raised if it gives no law.
 MOVE_WEIGHT, DETUNING = 0.01, (1, 10, 100)
 # How far the load is taken to drift in a step, over the sensors' noise.
-DRIFTS = np.geomspace(1e-4, 30, 28)
+DRIFTS = np.geomspace(1e-4, 30, 24)
 # A test holds each set point for this many runs of the training, and at least this many steps.
 RUNS, SHORTEST_HOLD = 3, 80
 
