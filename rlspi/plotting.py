@@ -117,13 +117,37 @@ def paper_figure(record: Record, optimum: float) -> Any:
     return figure
 
 
+def _step_responses(model: Model, axes: Any, rows: int) -> None:
+    """For as long as the best model takes to settle, or a quarter of the data if it does not."""
+    responses = model.step_responses(max(rows // 4, 2 * max(model.delays) + 8))
+    best = np.nan_to_num(responses[0].reshape(responses.shape[1], -1))
+    moving = np.flatnonzero((np.abs(best - best[-1]) > 0.02 * np.abs(best).max(0)).any(1))
+    responses = responses[:, : 8 + int(1.5 * moving.max(initial=0))]
+    times, inputs = np.arange(responses.shape[1]) * (model.dt or 1), _as_text(model.names[len(axes) :])
+    for i, ax in enumerate(axes):
+        for j, name in enumerate(inputs):
+            ax.plot(times, responses[0, :, i, j], color=f"C{j}", label=name)
+        low, high = ax.get_ylim()
+        ax.set_ylim(1.5 * low - 0.5 * high, 1.5 * high - 0.5 * low)
+        for j in range(len(inputs) if len(responses) > 1 else 0):
+            ax.plot(times, responses[1:, :, i, j].T, color=f"C{j}", alpha=0.2, linewidth=0.6)
+        ax.set_ylabel(model.names[i], parse_math=False)
+    axes[0].set_title("A unit step, on each plausible model", fontsize="medium")
+    axes[0].legend(loc="lower right")
+    axes[-1].set_xlabel("time" if model.dt else "step")
+
+
 def free_run_figure(model: Model, runs: list[tuple[Array, Array, Array, int]], fits: Array) -> Any:
-    """Each output against the model's free run, over the inputs. Trials follow one another."""
+    """Each output against the model's free run, over the inputs. Trials follow one another.
+
+    Beside each output are the plausible models' answers to a step of each input.
+    """
     pyplot, count = require("matplotlib.pyplot", "plot"), len(model.names)
-    figure, axes = pyplot.subplots(
-        count, 1, sharex=True, figsize=(9, 1 + 1.7 * count), layout="constrained"
-    )
+    figure = pyplot.figure(figsize=(12, 1 + 1.7 * count), layout="constrained")
+    left, right = figure.subfigures(1, 2, width_ratios=[3, 1])
+    axes = left.subplots(count, 1, sharex=True)
     gap, p = np.full((1, count + len(fits)), np.nan), len(fits)
+    _step_responses(model, right.subplots(p, 1, sharex=True, squeeze=False)[:, 0], max(len(run[0]) for run in runs))
     table = np.vstack([part for *signals, _ in runs for part in (np.hstack(signals), gap)])
     times = np.arange(len(table)) * (model.dt or 1)
     for i, (ax, name) in enumerate(zip(axes, model.names, strict=True)):

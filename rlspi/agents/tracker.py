@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from rlspi._validation import Array, as_count
 from rlspi.agents.excitation import HOLDS
+from rlspi.agents.rig_trial import RigTrial
 from rlspi.agents.tracking_loop import TrackingLoop
 from rlspi.design.outcome import DesignError
 from rlspi.design.tracking.alignment import aligned
@@ -29,12 +30,18 @@ lazy from rlspi.tracking_plots import tuning_figure
 
 # With no controller to work through, `learn` tries for one after these shares of its steps.
 ATTEMPTS = 0.35, 0.65
+# After the first of these shares at which one passes on the model, the rest of the steps try it on
+# the rig. That takes at least this many.
+TRIALS, SHORTEST_TRIAL = (0.85, 0.93), 16
+UNPROVEN = "A controller passes on the identified model, but has not been tried on the rig. Call learn again."
 # If the data does not yet cover its set points, that is for all but this share of it at each end.
 SELDOM = 0.05
 # A run of this many steps has holds of the usual length, and a longer one has longer holds.
 USUAL_STEPS = 3000
 # These causes say nothing against a policy that has passed.
 LACKS = Cause.SAMPLES, Cause.EXCITATION, Cause.COVERAGE
+
+type Standing = tuple[TrackingPolicy | None, Design | None, Model | None]
 
 
 class Tracker(TrackingLoop):
@@ -85,7 +92,13 @@ class Tracker(TrackingLoop):
         trials = [
             np.hstack(parts) for parts in zip(*(signals[role] for role in roles), strict=True)
         ]
-        trials, present, note = aligned(task, trials)
+        try:
+            trials, present, note = aligned(task, trials, time is not None)
+        except DesignError as error:
+            verdict = Verdict(False, error.cause, error.reason, self._steps, len(self._record))
+            if self._policy is None:
+                self._verdict = verdict
+            raise LearningError(str(verdict)) from None
         with self._lock:
             self._record.extend(trials)
             self._names = names[: len(self._names)] if names else self._names
@@ -102,6 +115,8 @@ class Tracker(TrackingLoop):
         disturbances: Callable[[], ArrayLike] | None = None,
     ) -> Verdict:
         """Excite a rig, within `limits` and `max_move`, and design a controller.
+
+        It passes only if the rig bears it out, in the last steps.
 
         Args:
             step: Applies an action for one sample, and returns the outputs.
@@ -122,20 +137,24 @@ class Tracker(TrackingLoop):
             raise TypeError("learn needs start, the action under which the rig is at rest")
         if not self._driving.acquire(blocking=False):
             raise RuntimeError("This tracker is already in learn(); run one at a time")
+        before = self._policy, self._design, self._model
         try:
             self.start(u_now)
             self._excitation.pace = max(1, steps / USUAL_STEPS)
             self._drive(step, steps, disturbances or tuple)
+            before = self._judged(before)
         finally:
-            self._end_trial()
-            if self._is_scouting:
-                self._policy, self._design, self._is_scouting = None, None, False
+            with self._lock:
+                self._end_trial()
+                self._keep_only(*before)
             self._driving.release()
-        return self._conclude()
+        if self._policy is None or not self._policy.passed:
+            raise LearningError(str(self._verdict))
+        return self._verdict
 
     def _drive(self, step: Callable[[Array], ArrayLike], steps: int, measure: Any) -> None:
-        attempts, u = [int(share * steps) for share in ATTEMPTS], self._rest
-        task, p = self._task, self._task.n_outputs
+        attempts, trials = ([int(share * steps) for share in each] for each in (ATTEMPTS, TRIALS))
+        task, p, u = self._task, self._task.n_outputs, self._rest
         for done in range(steps):
             reading = self._read(step(u.copy()), measure())
             if done == steps - 1:
@@ -149,6 +168,39 @@ class Tracker(TrackingLoop):
             self._stop_if_lost(reading, farthest)
             if done in attempts and self._initial is None:
                 self._close_the_loop()
+            if done in trials and self._rig_trial is None and steps - done > SHORTEST_TRIAL:
+                self.improve()
+                if self._policy is not None and self._policy.passed:
+                    self._rig_trial = RigTrial(self._policy, steps - done - 2, u)
+
+    def _judged(self, before: Standing) -> Standing:
+        """What stands once the rig has had its say, given what stood before `learn`."""
+        if (trial := self._rig_trial) is None:
+            if self.improve():
+                self._refuse(Cause.UNPROVEN, UNPROVEN)
+            return before
+        if self._policy is trial.policy and (account := trial.failure(self._names)):
+            self._refuse(Cause.MISMATCH, f"{account} Learn for longer, or narrow set_point_bounds.")
+        elif self._policy is trial.policy:
+            reason = f"{self._verdict.reason} The rig bore it out, over the last {len(trial)} steps."
+            self._verdict = replace(self._verdict, reason=reason, steps=self._steps)
+            return self._policy, self._design, self._model
+        if before[0] is not trial.policy:
+            return before
+        return TrackingPolicy(self._task, trial.policy.law), *before[1:]
+
+    def _refuse(self, cause: Cause, reason: str) -> None:
+        self._verdict = Verdict(False, cause, reason, self._steps, len(self._record))
+
+    def _keep_only(self, policy: TrackingPolicy | None, design: Design | None, model: Model | None) -> None:
+        """A controller that `learn` made and the rig did not bear out was only a means to data."""
+        if policy is not self._policy:
+            if self._verdict.passed:
+                self._refuse(Cause.UNPROVEN, UNPROVEN)
+            if policy is not None and policy.passed:
+                self._verdict = replace(self._verdict, reason=f"{self._verdict.reason} The last policy stays.")
+            self._policy, self._design, self._model = policy, design, model if policy else self._model
+        self._rig_trial, self._is_scouting = None, False
 
     def _close_the_loop(self) -> None:
         """Go on through a controller, which can take the plant where open-loop steps do not."""
@@ -247,7 +299,7 @@ class Tracker(TrackingLoop):
     def plot(self) -> Any:
         """A Matplotlib figure: the model's fit, and the predicted set-point and load responses."""
         with self._lock:
-            evidence = Evidence.of(self._task, *self._record.contents(), self._names)
+            evidence = Evidence.of(self._task, *self._record.contents(), self._names, self._present)
             policy, model, found = self.policy, self._model, self._design
         assert model is not None
         assert found is not None

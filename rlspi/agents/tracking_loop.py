@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from rlspi._validation import Array, as_count, as_flag, as_floats, as_vector, check_finite
 from rlspi.agents.excitation import Excitation
+from rlspi.agents.rig_trial import RigTrial
 from rlspi.agents.watch import Watch
 from rlspi.data.recording import Recording
 from rlspi.design.tracking.evidence import OUTSIDE
@@ -71,6 +72,7 @@ class TrackingLoop:
         self._reading: Array | None = None
         self._steps = self._missing = self._revocations = 0
         self._is_scouting = False
+        self._rig_trial: RigTrial | None = None
         self._lock, self._driving = threading.RLock(), threading.Lock()
 
     @property
@@ -191,6 +193,8 @@ class TrackingLoop:
     def _act(self, reading: Array, set_point: Array | None) -> Array:
         """With no set point, this is a step of `learn`, which chooses its own."""
         task, p, is_whole = self._task, self._task.n_outputs, not np.isnan(reading).any()
+        if self._rig_trial is not None:
+            set_point = self._rig_trial.set_point(reading)
         is_learning = set_point is None
         uses_policy = self._is_in_charge and not (is_learning and self._initial)
         is_open_loop = not uses_policy and self._initial is None
@@ -218,7 +222,7 @@ class TrackingLoop:
         elif not is_whole and not self._missing:
             message = "A reading is missing or out of range, so the last one stands in for it"
             warnings.warn(message, MissingReadingWarning, stacklevel=3)
-        size = None if is_learning else self._exploration
+        size = None if is_learning or self._rig_trial else self._exploration
         if is_whole and (is_learning or size is not None or not uses_policy):
             u = u + self._excitation.dither(size)
             if is_open_loop and (size is None or size.any()):
@@ -240,10 +244,10 @@ class TrackingLoop:
         if is_watched and (failure := watch.failure(reading[:p], controller.set_point, u)):
             self._revoke(*failure)
             # The record showed a plant that is not this one.
-            self._record = Recording(len(self._names))
-            self._verdict = replace(
-                self._verdict, reason=f"{self._verdict.reason} A new policy needs new data."
-            )
+            if self._rig_trial is None:
+                self._record = Recording(len(self._names))
+                reason = f"{self._verdict.reason} A new policy needs new data."
+                self._verdict = replace(self._verdict, reason=reason)
         return u if self._is_in_charge else standby
 
     def _take_over(self, last: Array) -> tuple[Controller, Watch]:

@@ -42,6 +42,11 @@ class Segments:
         return cls(np.vstack(outputs), np.vstack(inputs), positions, np.ones(len(rows)), rows)
 
     @classmethod
+    def from_rows(cls, trials: Sequence[Array], outputs: int) -> Segments:
+        """Each trial has that many columns of outputs, and then the inputs."""
+        return cls.from_trials([each[:, :outputs] for each in trials], [each[:, outputs:] for each in trials])
+
+    @classmethod
     def from_store(cls, rows: Array, states: int, middle: Array) -> Segments:
         """From rows (x, u, x', reward, step). `middle` is that of the bounds of (x, u)."""
         size = len(middle)
@@ -109,6 +114,11 @@ class Segments:
         return Segments(
             self.outputs[kept], self.inputs[kept], positions, self.weights[kept], self.steps[kept]
         )
+
+    def reversed(self) -> Segments:
+        """Last row first."""
+        columns = self.outputs, self.inputs, self.remaining, self.weights, self.steps
+        return Segments(*(np.ascontiguousarray(each[::-1]) for each in columns))
 
     def thinned(self, most: int) -> Segments:
         """About `most` rows, in pieces taken evenly from all of them."""

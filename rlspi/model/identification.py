@@ -9,6 +9,7 @@ from rlspi._ext.gram import extent
 from rlspi._validation import Array, as_positive
 from rlspi.data.segments import Segments
 from rlspi.errors import Cause
+from rlspi.model import screening
 from rlspi.model.excitation import unexcited_input
 from rlspi.model.model import Model
 from rlspi.model.regression import Moments, row_terms
@@ -113,7 +114,14 @@ def identify_signals(
     inputs = [np.hstack(parts) for parts in zip(*roles[1:], strict=True)]
     raw = Segments.from_trials(roles[0], inputs)
     scaling = signal_scaling(np.hstack([raw.outputs, raw.inputs]), labels)
-    data = raw.liveliest(MOST_ROWS).scaled(scaling)
+    if wrap := screening.wrapping(roles[0]):
+        raise DataError(
+            f"{labels[wrap[0]]} jumps across its whole range of {wrap[1]:.3g}, as an angle does where "
+            "it wraps. Signals with periods are not modelled: unwrap it, in the log and in service, as "
+            "numpy.unwrap does. If those jumps are resets, give each run as a trial of its own",
+            Cause.WRAPS,
+        )
+    data = screening.from_rest(raw.liveliest(MOST_ROWS).scaled(scaling))
 
     some = data.liveliest(2 * SEARCH_ROWS)
     points = np.hstack([some.outputs, some.inputs])

@@ -28,7 +28,7 @@ def summary(estimate: Estimate, ensemble: Array | None = None) -> Identified:
     plant = system.without_loads(loads).stabilised()
     members = [] if ensemble is None else [replace(system, weights=each) for each in ensemble]
     weights = np.reshape([each.without_loads(loads).weights for each in members], (-1, *plant.weights.shape))
-    spikes = estimate.readings.data.steps[rows[~estimate.used[rows].all(1)]]
+    spikes = np.unique(estimate.readings.data.steps[rows[~estimate.used[rows].all(1)]])
     load = float(states[:, n:].std(0).max(initial=0))
     return Identified(plant, None, weights, _usual(states[:, :n], p), spikes, load=load)
 

@@ -94,6 +94,7 @@ def _share(a: Array, rate: int) -> Array:
     poles, modes = np.linalg.eig(a.astype(complex))
     is_alternating = (poles.real <= 0) & (np.abs(poles.imag) < NEGLIGIBLE)
     roots = np.where(is_alternating, np.abs(poles), poles) ** (1 / rate)
-    shares = np.where(is_alternating, (1 - roots) / (1 - poles), 1 / np.vander(roots, rate).sum(1))
+    shares = 1 / np.vander(roots, rate).sum(1)
+    shares[is_alternating] = (1 - roots[is_alternating]) / (1 - poles[is_alternating])
     share: Array = (modes * shares @ np.linalg.pinv(modes)).real
     return share

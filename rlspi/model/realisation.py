@@ -14,6 +14,7 @@ import numpy as np
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
 from rlspi.model.regression import even_draws
+from rlspi.model.robust import NEGLIGIBLE
 from rlspi.model.structures import LEAST_DAMPING, Fit
 from rlspi.model.system import System
 
@@ -56,7 +57,7 @@ def realised(fits: Sequence[Fit], data: Segments, with_loads: bool = True) -> Sy
 
 def draws(fit: Fit, pairs: int, size: float) -> Array:
     """Other values of theta, in opposite pairs, at a distance of `size` standard errors."""
-    unit = np.sqrt(fit.information.diagonal()) + np.finfo(float).tiny
+    unit = np.sqrt(fit.information.diagonal().clip(0)) + NEGLIGIBLE
     values, axes = np.linalg.eigh(fit.information / unit / unit[:, None])
     # No coefficient is in doubt by more than 1, however little the rows tell of it.
     doubt = np.linalg.norm(axes / unit[:, None], axis=0)

@@ -22,10 +22,12 @@ from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.model.identified import LONGEST_DELAY
 from rlspi.model.robust import NEGLIGIBLE
+from rlspi.model.subspace import history
 
 MOST_ORDER = 10
 # A dead time is at most this share of a usual trial, or the response to it would seldom be seen.
-DELAY_SHARE = 0.25
+# Nor is an order more than half of that.
+DELAY_SHARE = 0.4
 # The first rows of a trial answer inputs that were not recorded. Up to this share of it is skipped.
 SKIPPED_SHARE = 0.02
 # Scores are -2 log(probability). The log leaves open what is within this of the best: odds of 1,000.
@@ -45,6 +47,8 @@ IMPULSE_ROWS = 1024
 LOAD_ROWS = 150
 # Dead times up to about this many steps are all as likely beforehand, and longer ones less so.
 USUAL_DELAY = 16
+# An order that the noise needs may leave an input's first weights near 0: under this share of its largest.
+ARRIVAL = 0.15
 # A long dead time is varied in steps of this share of itself.
 DELAY_STEP = 1 / 16
 
@@ -98,9 +102,9 @@ class Rows:
         spans, self.outputs, self.inputs = data.spans(), data.outputs.shape[1], data.inputs.shape[1]
         lengths = spans[:, 1] - spans[:, 0]
         usual = data.usual_length
-        self.longest_delay = min(longest_delay, int(DELAY_SHARE * usual))
+        self.longest_delay = min(longest_delay, max(int(DELAY_SHARE * usual), history(data) - GLANCE_ORDER))
         self.may_drift = usual >= LOAD_ROWS
-        self.most_order = int(np.clip(DELAY_SHARE * usual, 1, most_order))
+        self.most_order = int(np.clip(DELAY_SHARE / 2 * usual, 1, most_order))
         self._skip = skip = int(SKIPPED_SHARE * usual)
         spans = spans[lengths > max(self.longest_delay, 1) + 1]
         lengths, pad = spans[:, 1] - spans[:, 0], self.longest_delay + self.most_order + 1
@@ -109,7 +113,7 @@ class Rows:
         table = np.hstack([data.outputs, data.inputs, more, np.ones((len(data), 1))])[rows]
         # A trial whose inputs wait, and then take one step, began at rest.
         moves = np.cumsum(np.diff(data.inputs, axis=0, prepend=0).any(1))
-        self._is_busy = moves[spans[:, 0] + skip] - moves[spans[:, 0]] > 1
+        self._is_busy = moves[spans[:, 0] + max(skip, 2)] - moves[spans[:, 0]] > 1
         self._spans = np.cumsum(lengths + pad)[:, None] - np.c_[lengths - 1, 0 * lengths]
         self.count = int((lengths - 1 - skip * self._is_busy).sum())
         # White noise has the spectrum of an impulse: one for each output, in a trial of its own.
@@ -208,12 +212,14 @@ class Search:
         return self._equation(fit.structure, self.blocks(fit.structure)).residuals(fit.theta)
 
     def effects(self) -> list[int | None]:
-        """The best fit's dead time for each input; None if that does not clearly move the output."""
-        best = self.best
-        scans = (self.scan(best, j, delay) for j, delay in enumerate(best.structure.delays))
+        """When each input first tells on the output in the best fit; None if it does not clearly."""
+        best, (n, delays, _) = self.best, self.best.structure
+        weights = np.abs(best.theta[self.rows.outputs * n :][: len(delays) * n]).reshape(-1, n)
+        arrivals = (weights >= ARRIVAL * weights.max(1, keepdims=True)).argmax(1)
+        scans = (self.scan(best, j, delay) for j, delay in enumerate(delays))
         return [
-            delay if scan[delay] + PLAUSIBLE < scan[-1] else None
-            for scan, delay in zip(scans, self.best.structure.delays, strict=True)
+            min(delay + int(later), self.rows.longest_delay) if scan[delay] + PLAUSIBLE < scan[-1] else None
+            for scan, delay, later in zip(scans, delays, arrivals, strict=True)
         ]
 
     def scan(self, fit: Fit, j: int, longest: int) -> Array:

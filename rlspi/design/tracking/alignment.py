@@ -4,31 +4,55 @@ Many loggers write a reading beside the action that came before it. The plant th
 quicker than the one that a new controller will meet.
 """
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
+from rlspi.design.tracking.evidence import OPTIONS
 from rlspi.design.tracking.present import Present, present_controller
-from rlspi.model import subspace
+from rlspi.model import screening, subspace
+from rlspi.design.outcome import DesignError
+from rlspi.errors import Cause
 from rlspi.model.search import SEARCH_ROWS
 from rlspi.tracking_task import TrackingTask
 
+BACKWARDS = (
+    "The rows seem to run newest first: the outputs move before the actions that cause them. They were "
+    "not kept. Reverse them, or name the column of times with time=."
+)
 NOTE = "Each row of the log has the action from before its reading, so the actions were moved up a row."
 
 
-def aligned(task: TrackingTask, trials: list[Array]) -> tuple[list[Array], Present | None, str]:
+def aligned(
+    task: TrackingTask, trials: list[Array], is_timed: bool
+) -> tuple[list[Array], Present | None, str]:
     """From rows (outputs, actions, disturbances, any set points): the same without set points, the
-    controller that made them, and a note if they were realigned."""
+    controller that made them, and a note if they were realigned.
+
+    Raises:
+        DesignError: They run backwards, which only rows that had no times can.
+    """
     p, m, width = task.n_outputs, task.n_actions, len(task.scaling.centre)
+    logged, trials = trials, [trial[:, :width] for trial in trials]
     if not any(len(trial) > 1 for trial in trials):
-        return [trial[:, :width] for trial in trials], None, ""
-    data = Segments.from_trials([each[:, :p] for each in trials], [each[:, p:] for each in trials])
-    data, trials = data.liveliest(2 * SEARCH_ROWS), [trial[:, :width] for trial in trials]
-    present = present_controller(data, m, task.n_set_points, data.inputs.shape[1] > width - p)
-    if present is None:
-        own = Segments.from_trials([each[:, :p] for each in trials], [each[:, p:] for each in trials])
-        is_late = subspace.answering_inputs(own.liveliest(SEARCH_ROWS).scaled(task.scaling))[:m].any()
-    if not (is_late if present is None else present.is_late):
+        return trials, None, ""
+    data = Segments.from_rows(logged, p).liveliest(2 * SEARCH_ROWS)
+    find = partial(present_controller, m=m, k=task.n_set_points, has_set_points=data.inputs.shape[1] > width - p)
+    present = find(data)
+    own = replace(data, inputs=data.inputs[:, : width - p]).scaled(task.scaling)
+    if not is_timed and _runs_backwards(own, present or find(data.reversed()), present is not None):
+        raise DesignError(Cause.ORDER, BACKWARDS)
+    if not (present.is_late if present else subspace.answering_inputs(own)[:m].any()):
         return trials, present, ""
     moved = [np.hstack([each[:-1, :p], each[1:, p : p + m], each[:-1, p + m :]]) for each in trials]
     return [trial for trial in moved if len(trial)], present, NOTE
+
+
+def _runs_backwards(data: Segments, controller: Present | None, is_forwards: bool) -> bool:
+    """`controller` was found with the rows as they are, or else in reverse."""
+    if controller is None or not (is_forwards or controller.is_late):
+        return screening.runs_backwards(data, replace(OPTIONS, with_halves=False))
+    return controller.is_reversed == is_forwards

@@ -26,6 +26,8 @@ LEAST_INDEPENDENT = 0.02
 # A linear model may stand in for a curved one only if its held-out fit is this good, or if its
 # error is at most this many times the curved one's.
 NEARLY_LINEAR, LOSS = 93.0, 1.5
+# A fit of the free run may neglect the fast motion that feedback needs.
+OPTIONS = Options(TOP_DEGREE, None, may_run_free=False, least_noise=LEAST_NOISE, with_halves=True)
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,13 @@ class Evidence:
     def models(self, task: TrackingTask, names: list[str]) -> Iterator[Model]:
         """The best first. Each is fitted only when it is asked for."""
         self._check_excitation(task, names)
-        # A fit of the free run may neglect the fast motion that feedback needs.
-        options = Options(TOP_DEGREE, None, False, least_noise=LEAST_NOISE, with_halves=True)
         try:
-            yield (best := identify_signals(self.signals(task), task.dt, names, options))
+            yield (best := identify_signals(self.signals(task), task.dt, names, OPTIONS))
         except DataError as error:
             raise DesignError(error.cause, f"{error}.", action=error.action) from None
         # Curved terms may run away just beyond the data, where the plant does not.
         if not best.identified.system.is_linear:
-            plain = identify_signals(self.signals(task), task.dt, names, replace(options, top_degree=1))
+            plain = identify_signals(self.signals(task), task.dt, names, replace(OPTIONS, top_degree=1))
             if plain.fit is not None and best.fit is not None:
                 lost = LOSS * (100 - best.fit)
                 if (plain.fit >= np.minimum(NEARLY_LINEAR, 100 - lost)).all():
@@ -89,7 +89,7 @@ class Evidence:
         if self.present is None or not self.trials:
             return
         p = task.n_outputs
-        data = Segments.from_trials([each[:, :p] for each in self.trials], [each[:, p:] for each in self.trials])
+        data = Segments.from_rows(self.trials, p)
         if (shares := self.present.independent_shares(data)).min() < LEAST_INDEPENDENT:
             raise DesignError(
                 Cause.EXCITATION,

@@ -24,6 +24,8 @@ PASSES, CAUCHY = 12, 3.5
 # A law made the log if its median error is under this share of the median move. A later or a richer
 # one must leave under this share of what a simpler one does, and none can do better than rounding.
 UNEXPLAINED, BETTER, ROUNDING = 0.1, 0.5, 1e-6
+# An integral gain under this share of the proportional one may be none.
+LEAST_INTEGRAL = 1e-3
 # What moves an action besides its feedback is measured over this many rows.
 WINDOW = 64
 
@@ -40,6 +42,14 @@ class Present:
     feedback: Array
     forward: Array
     is_late: bool = False
+
+    @property
+    def is_reversed(self) -> bool:
+        """Whether it is a single PI whose two actions are opposed, as they are in reverse time."""
+        if self.feedback.size > PID or self.feedback[PI:].any():
+            return False
+        integral, proportional = self.feedback.sum(), -self.feedback[1].item()
+        return bool(integral * proportional < -LEAST_INTEGRAL * proportional**2)
 
     def fraction(self, delay: Array, units: Array) -> tuple[Array, Array, Array]:
         """M, N and T of M u = T r - N y at each value of `delay`, in these units of (y, u)."""

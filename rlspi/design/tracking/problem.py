@@ -212,11 +212,16 @@ class TrackingProblem:
         """Every model that the data leaves open, about the central rest point; the best first."""
         return self._possible[0]
 
+    @property
+    def members(self) -> list[Resting]:
+        """Those models, whole."""
+        return self._possible[1]
+
     @cached_property
     def alternatives(self) -> list[Resting]:
         """Those of them that are worth a simulation: the model's ensemble, and each other structure."""
         own, *others = self._families
-        return [each for each in (*own[1:], *(family[0] for family in others)) if each in self._possible[1]]
+        return [each for each in (*own[1:], *(family[0] for family in others)) if each in self.members]
 
     def loops(self, law: Law, plants: Responses, place: int = 0) -> Loops:
         """The law as it is at one of the rest points, around those plants."""

@@ -1,0 +1,68 @@
+"""The last part of `learn`: a candidate steps the real rig, and must settle as its model says."""
+
+import numpy as np
+
+from rlspi._validation import Array
+from rlspi.agents.takeover import JITTERS, OFFSET
+from rlspi.policy.tracking import TrackingPolicy
+
+# The set points, as shares of the way across the policy's region.
+LEVELS = np.array([0.8, 0.2])
+# Over the second half of each hold, the error may be this many times the predicted one, plus the noise.
+MISMATCH = 1.5
+
+
+class RigTrial:
+    """Of `policy`, over that many steps. Call `set_point` with each reading."""
+
+    def __init__(self, policy: TrackingPolicy, steps: int, action: Array) -> None:
+        self.policy, self._action, (low, high) = policy, action, policy.region
+        self._holds = np.array_split(np.arange(steps), len(LEVELS))
+        self._set_points = (low + np.outer(LEVELS, high - low)).repeat([*map(len, self._holds)], 0)
+        self._readings: list[Array] = []
+
+    def __len__(self) -> int:
+        return len(self._set_points)
+
+    def set_point(self, reading: Array) -> Array:
+        """`reading` is (outputs, disturbances), with NaN for what is missing."""
+        self._readings.append(reading)
+        level: Array = self._set_points[len(self._readings) - 1]
+        return level
+
+    def failure(self, names: list[str]) -> str | None:
+        """An account of how the rig did not bear the model out, once the trial is over."""
+        task, frame = self.policy.task, self.policy.law.frame(self.policy.task)
+        k, readings = task.n_set_points, np.array(self._readings)
+        is_whole = ~np.isnan(readings).any(1)
+        tails = [rows[len(rows) // 2 :] for rows in self._holds]
+        if not all(is_whole[rows].any() for rows in tails):
+            return "Too many readings were missing to judge the best controller found on the rig."
+        # A missing reading is the last whole one, for the sake of the disturbances.
+        filled = readings[np.maximum.accumulate(np.where(is_whole, np.arange(len(readings)), is_whole.argmax()))]
+        outputs = np.array([readings[:, :k], self._predicted(filled)[:, :k]])
+        allowed = OFFSET * task.scaling.half_width[:k] + JITTERS * np.sqrt(frame.noise[:k]) * frame.scale[:k]
+        for rows in tails:
+            errors = (outputs - self._set_points)[:, rows[is_whole[rows]]]
+            real, predicted = np.sqrt(np.square(errors).mean(1))
+            if (is_off := real > MISMATCH * predicted + allowed).any():
+                i = int(is_off.argmax())
+                return (
+                    f"The rig did not bear the model out: under the best controller found, {names[i]} "
+                    f"stayed {real[i]:.3g} from its set point, root mean square, where the model has "
+                    f"{predicted[i]:.3g}."
+                )
+        return None
+
+    def _predicted(self, readings: Array) -> Array:
+        """The outputs of the same steps on the model, from rest at the first reading."""
+        law, task = self.policy.law, self.policy.task
+        frame, p, m = law.frame(task), task.n_outputs, task.n_actions
+        rows = frame.to_scaled(np.insert(readings, [p] * m, self._action, 1))
+        point = np.r_[law.model.usual_state(rows[0, :p]), rows[0, p:]]
+        point = frame.system.at_rest(point, np.arange(task.n_set_points, frame.system.order + m))
+        added = np.c_[np.zeros((len(rows), m)), rows[:, p + m :]]
+        outputs, _ = self.policy.kernel.simulate(
+            frame.plant, point, frame.to_scaled(self._set_points), added, np.zeros((len(rows), p))
+        )
+        return frame.to_user(outputs)
