@@ -132,7 +132,7 @@ def _step_responses(model: Model, axes: Any, rows: int) -> None:
         for j in range(len(inputs) if len(responses) > 1 else 0):
             ax.plot(times, responses[1:, :, i, j].T, color=f"C{j}", alpha=0.2, linewidth=0.6)
         ax.set_ylabel(model.names[i], parse_math=False)
-    axes[0].set_title("A unit step, on each plausible model", fontsize="medium")
+    axes[0].set_title("Plausible steps", fontsize="medium")
     axes[0].legend(loc="lower right")
     axes[-1].set_xlabel("time" if model.dt else "step")
 

@@ -7,7 +7,7 @@
 4. For a stable plant in open loop, its free run may be fitted instead (`free_run`).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -24,7 +24,7 @@ from rlspi.model.options import Options
 from rlspi.model.realisation import realised
 from rlspi.model.refine import TOLERANCE, Estimate, Readings, refine, resampled, whitened
 from rlspi.model.regression import Moments, Regression, choose_terms, transitions
-from rlspi.model.structures import GLANCE_ORDER, PLAUSIBLE, USUAL_DELAY, Fit, Rows, Search
+from rlspi.model.structures import GLANCE_ORDER, LOAD_ROWS, PLAUSIBLE, USUAL_DELAY, Fit, Rows, Search
 from rlspi.model.system import System
 from rlspi.model.terms import monomials
 from rlspi.model.validation import (
@@ -54,8 +54,9 @@ MANY_OUTPUTS = 8
 ROUNDS, FREE_RUN_ROUNDS, ROUND_PATIENCE = 4, 2, 2
 # The curved terms of the outputs that the linear equations allow for.
 MOST_CURVED = 24
-# They have no weights, so they leave out the rows that have less than this.
-LEAST_WEIGHT = 0.25
+# They have no weights, so they leave out rows that have less than this: the ends of runaways. In a long
+# trial such rows are its steps and upsets, which tell the most, unless they have less than this.
+LEAST_WEIGHT, WILD = 0.25, 1e-3
 
 type Scored = tuple[Score, Estimate]
 
@@ -84,7 +85,7 @@ class Dynamics:
         self.p, self.m = data.outputs.shape[1], data.inputs.shape[1]
         self.has_many = self.p > MANY_OUTPUTS
         self.refine = extended.refine if self.has_many else refine
-        inside = np.flatnonzero(data.weights > LEAST_WEIGHT)
+        inside = np.flatnonzero(data.weights > (WILD if data.usual_length >= LOAD_ROWS else LEAST_WEIGHT))
         self.inside = cleaned.subset(inside)
         if subspace.history(self.inside) < 2:
             self.inside = cleaned
@@ -136,8 +137,8 @@ class Dynamics:
         lower = range(1, min(best.structure.order, GLANCE_ORDER + 1))
         return [*(next(fit for fit in fits if fit.structure.order == n) for n in lower), best]
 
-    def search(self, regression: Regression, to_beat: Score) -> Identified | None:
-        """None if that regression, which has this score, is as good."""
+    def search(self, regression: Regression, to_beat: Score, finish: Callable[[], Identified]) -> Identified:
+        """If that regression, which has this score, is as good, then `finish` gives the model."""
         terms = regression.terms
         self.hints = terms if self.has_many else terms.subset(terms.has_ramp)
         score, best = self._with_one_output() if self.p == 1 else self._with_several_outputs()
@@ -148,8 +149,10 @@ class Dynamics:
         if (free := self._free_run(best)) is not None:
             return self._finished(free, self.long_split)
         is_plain = best.system.is_memoryless and not best.system.loads
-        if (is_plain or self.is_plain) and not score.beats(to_beat, CAUTION):
-            return None
+        # In short trials, hidden states that only describe the noise must win on the held-out rows too.
+        is_plain |= self.is_plain and not self.searches[0].rows.may_drift
+        if is_plain and not score.beats(to_beat, CAUTION):
+            return replace(finish(), alternatives=(plausible.summary(best),))
         return self._finished(best, self.split)
 
     def _readings(self, delays: Indices, skip: int = 0) -> Readings:
@@ -350,7 +353,7 @@ class Dynamics:
         # Half of the rows may be too few to pay for the whole's order, and yet not deny it.
         fits, own = search.plausible(), search.fit(whole.structure, whole.memory)
         is_open = rows.count * np.log(own.noise / fits[0].noise) < PLAUSIBLE
-        best, *others = plausible.of_fits([own, *fits] if is_open else fits, half, pairs=0)
+        best, *others = plausible.of_fits([own, *fits] if is_open else fits, half, has_ensemble=False)
         return replace(best, alternatives=tuple(others))
 
 

@@ -12,12 +12,13 @@ import numpy as np
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
 from rlspi.model.identified import MOST_ALTERNATIVES, Identified
-from rlspi.model.realisation import draws, realised
+from rlspi.model.realisation import extremes, realised
 from rlspi.model.refine import Estimate
 from rlspi.model.structures import PLAUSIBLE, Fit
 
-# Each linear fit comes with this many pairs of draws, at this distance in standard errors.
-PAIRS, DISTANCE = 2, 2.5
+# The likeliest linear fit comes with others this many standard errors away. A less likely one has
+# used up part of that distance already.
+DISTANCE = 3.0
 
 
 def summary(estimate: Estimate, ensemble: Array | None = None) -> Identified:
@@ -46,11 +47,12 @@ def _usual(states: Array, p: int) -> Array:
     return np.asarray(line.T, np.float64)
 
 
-def of_fits(fits: Sequence[Fit], data: Segments, pairs: int = PAIRS) -> tuple[Identified, ...]:
+def of_fits(fits: Sequence[Fit], data: Segments, has_ensemble: bool = True) -> tuple[Identified, ...]:
     """For a single output. The likeliest comes first."""
     found = []
     for i in _varied([(fit.structure.order, fit.structure.has_load, *fit.structure.delays) for fit in fits]):
-        thetas = fits[i].theta, *(draws(fits[i], pairs, DISTANCE) if pairs else ())
+        left = DISTANCE**2 - (fits[i].score - fits[0].score)
+        thetas = fits[i].theta, *(extremes(fits[i], left**0.5) if has_ensemble and left > 0 else ())
         system, *members = (
             realised([replace(fits[i], theta=theta)], data, with_loads=False) for theta in thetas
         )

@@ -13,10 +13,13 @@ import numpy as np
 
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
-from rlspi.model.regression import even_draws
 from rlspi.model.robust import NEGLIGIBLE
 from rlspi.model.structures import LEAST_DAMPING, Fit
 from rlspi.model.system import System
+
+# Radians a step, with this many to a decade. A loop crosses over about where its plant lags this much.
+DECADE = 12
+FREQUENCIES, CROSSOVER_LAG = np.pi * np.logspace(-5, 0, 1 + 5 * DECADE), 0.75 * np.pi
 
 
 def realised(fits: Sequence[Fit], data: Segments, with_loads: bool = True) -> System:
@@ -55,14 +58,28 @@ def realised(fits: Sequence[Fit], data: Segments, with_loads: bool = True) -> Sy
     return system if with_loads else system.without_loads(np.zeros(loads))
 
 
-def draws(fit: Fit, pairs: int, size: float) -> Array:
-    """Other values of theta, in opposite pairs, at a distance of `size` standard errors."""
+def extremes(fit: Fit, distance: float) -> Array:
+    """For a single output: the values of theta, that many standard errors away, that matter most.
+
+    They raise and lower each input's gain and phase where a loop would cross over, and its slow gain.
+    """
+    n, delays, _ = fit.structure
+    powers = np.exp(-1j * np.outer(FREQUENCIES, np.arange(1, n + 1)))
+    own, ways = powers / (1 - powers @ fit.theta[:n])[:, None], []
+    for j, delay in enumerate(delays):
+        lags = slice(n * (1 + j), n * (2 + j))
+        top = powers @ fit.theta[lags] + NEGLIGIBLE**2
+        phases = np.unwrap(np.angle(top * own[:, 0] / powers[:, 0])) - delay * FREQUENCIES
+        crossing = int(np.append(phases[0] - phases > CROSSOVER_LAG, True).argmax().clip(max=len(top) - 1))
+        slopes = np.zeros((len(top), len(fit.theta)), complex)  # of the response's logarithm
+        slopes[:, :n], slopes[:, lags] = own, powers / top[:, None]
+        ways += [slopes[crossing].real, slopes[crossing].imag, slopes[max(crossing - DECADE, 0)].real]
     unit = np.sqrt(fit.information.diagonal().clip(0)) + NEGLIGIBLE
     values, axes = np.linalg.eigh(fit.information / unit / unit[:, None])
     # No coefficient is in doubt by more than 1, however little the rows tell of it.
     doubt = np.linalg.norm(axes / unit[:, None], axis=0)
     root = axes / unit[:, None] / np.sqrt(values.clip(LEAST_DAMPING) / fit.noise + doubt**2)
-    ways = even_draws(np.random.default_rng(0), pairs, len(unit))
-    steps = size * ways / np.linalg.norm(ways, axis=1, keepdims=True) @ root.T
+    pulls = np.array(ways) @ root
+    steps = distance * pulls / (np.linalg.norm(pulls, axis=1, keepdims=True) + NEGLIGIBLE**2) @ root.T
     members: Array = fit.theta + np.concatenate([steps, -steps])
     return members

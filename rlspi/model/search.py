@@ -140,8 +140,7 @@ class _Search:
         best, fit = self.regression(dynamics.split)
         if dynamics.is_plain and self._leaves_white_errors(fit):
             return best.finish()
-        if (found := dynamics.search(fit, best.score)) is None:
-            return best.finish()
+        found = dynamics.search(fit, best.score, best.finish)
         return self._or_integrator(found, dynamics.long_split) if dynamics.integrates else found
 
     def regression(self, split: HeldOut) -> tuple[_Candidate, Regression]:

@@ -8,6 +8,7 @@ out but for a few outliers at each of its steps. So do spells in manual or at a 
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -15,15 +16,22 @@ import numpy as np
 from rlspi._validation import Array, check_finite
 from rlspi.data.segments import Segments
 
-# The second difference is over this many rows, and a fit takes up to this many.
-SPAN, MOST_ROWS, LEAST_ROWS = 8, 4096, 64
+# The second difference is over each of these numbers of rows. Unless one fit is exact, their integral
+# gains must agree to this share.
+SPANS, AGREEMENT = (8, 3), 0.25
+# No derivative has a slower filter. Such a pole would explain a smooth action by its own past.
+SLOWEST_POLE = 0.95
+# A fit takes between these numbers of rows.
+LEAST_ROWS, MOST_ROWS = 128, 4096
 # A PI looks at this many rows, and a PID at this many.
 PI, PID = 2, 3
 # The regression is reweighted this often. Its Cauchy loss bends at this many median errors.
-PASSES, CAUCHY = 12, 3.5
-# A law made the log if its median error is under this share of the median move. A later or a richer
-# one must leave under this share of what a simpler one does, and none can do better than rounding.
-UNEXPLAINED, BETTER, ROUNDING = 0.1, 0.5, 1e-6
+PASSES, CAUCHY = 20, 1.5
+# A law made the log if its median error, beyond the logger's rounding, is under this share of the
+# median move. A later or a richer one must leave under this share of what a simpler one does.
+UNEXPLAINED, BETTER, EXACT = 0.1, 0.5, 1e-4
+# Rounding may explain up to this share. Its errors have a median of at most this many deviations.
+MOST_ROUNDING, MEDIAN = 0.6, 0.85
 # An integral gain under this share of the proportional one may be none.
 LEAST_INTEGRAL = 1e-3
 # What moves an action besides its feedback is measured over this many rows.
@@ -42,6 +50,12 @@ class Present:
     feedback: Array
     forward: Array
     is_late: bool = False
+
+    @property
+    def integral(self) -> Array:
+        """The move of each action in a step, for a lasting error in each output."""
+        gains: Array = self.feedback.sum(0) / (1 - self.poles[:, None])
+        return gains
 
     @property
     def is_reversed(self) -> bool:
@@ -87,44 +101,75 @@ def present_controller(data: Segments, m: int, k: int, has_set_points: bool) -> 
 
     The inputs of `data` are m actions, the disturbances, and last any k set points.
     """
-    rows, p = data.origins(SPAN + PID + 1), data.outputs.shape[1]
-    if len(rows := rows[:: 1 + len(rows) // MOST_ROWS]) < max(LEAST_ROWS, 2 * WINDOW):
-        return None
-
-    def changes(signals: Array, lag: int) -> Array:
-        return signals[rows - lag] - signals[rows - lag - SPAN]
-
-    moves, seen = np.diff(data.inputs[:, :m], axis=0, prepend=0), np.c_[data.outputs, data.inputs[:, m:]]
-    targets, before = changes(moves, 0), changes(moves, 1)
-    # Rows in which nothing moves, as under a coarse sensor, suit any law.
-    moving = np.abs(targets) > ROUNDING * np.abs(targets).max(0)
-    if moving.sum(0).min() < LEAST_ROWS:
-        return None
     best, least = None, UNEXPLAINED / BETTER
     for lags, late in product((PI, PID), (0, 1)):
-        columns = np.hstack([changes(seen, late + lag) for lag in range(lags)])
-        fits = [
-            _robust(np.c_[before[:, j] * (lags == PID), columns][own], targets[own, j])
-            for j, own in enumerate(moving.T)
-        ]
-        weights, error = np.array([each for each, _ in fits]), max(each for _, each in fits)
-        if error + ROUNDING < BETTER * least and np.abs(weights[:, 0]).max() < 1:
-            gains = np.pad(weights[:, 1:].reshape(m, lags, -1), [(0, 0), (0, PID - lags), (0, 0)])
-            feedback = -gains[..., :p].swapaxes(0, 1)
-            forward = gains[..., -k:].swapaxes(0, 1) if has_set_points else feedback[..., :k]
-            # At rest it is on its set point, even if that never moved.
-            forward = np.where(forward.any((0, 1)), forward, feedback[..., :k])
-            best, least = Present(weights[:, 0], feedback, forward, bool(late)), error
+        fit = partial(_fit, data, m, k * has_set_points, k, lags, late)
+        error, law = fit(SPANS[0])
+        if error < EXACT:
+            return law
+        if law is None or error > BETTER * least:
+            continue
+        # The integral gain is small beside the rest, and so the first to go wrong.
+        left, other = fit(SPANS[1])
+        if left < EXACT:
+            return other
+        if other and np.linalg.norm(law.integral - other.integral) < AGREEMENT * np.linalg.norm(law.integral):
+            best, least = law, error
     return best
 
 
-def _robust(columns: Array, target: Array) -> tuple[Array, float]:
-    """The weights, and the median error as a share of the median target."""
+def _fit(data: Segments, m: int, logged: int, k: int, lags: int, late: int, span: int) -> tuple[float, Present | None]:
+    """The share that it leaves of the action that it explains least, and the law."""
+    rows, p = data.origins(span + PID + 1), data.outputs.shape[1]
+    rows = rows[:: 1 + len(rows) // MOST_ROWS]
+
+    def changes(signals: Array, lag: int) -> Array:
+        return signals[rows - lag] - signals[rows - lag - span]
+
+    moves, seen = np.diff(data.inputs[:, :m], axis=0, prepend=0), np.c_[data.outputs, data.inputs[:, m:]]
+    targets, before = changes(moves, 0), changes(moves, 1) * (lags == PID)
+    columns = np.hstack([changes(seen, late + lag) for lag in range(lags)])
+    # Rows in which nothing moves, as under a coarse sensor, suit any law.
+    is_moving = (np.abs(targets) > EXACT * np.abs(targets).max(0, initial=0)).any(1)
+    if is_moving.sum() < LEAST_ROWS:
+        return np.inf, None
+    kept = is_moving | (np.abs(columns) > EXACT * np.abs(columns).max(0)).any(1)
+    # Each signal comes in twice, or four times as a move, with the variance of its last digit.
+    variances = np.square([_resolution(each) for each in np.c_[data.outputs, data.inputs[:, :m]].T]) / 12
+    fits = [
+        _robust(np.c_[before[:, j], columns][kept], targets[kept, j], 2 * variances[p + j] ** 0.5)
+        for j in range(m)
+    ]
+    weights = np.array([each[0] for each in fits])
+    if np.abs(weights[:, 0]).max() > SLOWEST_POLE:
+        return np.inf, None
+    gains = np.pad(weights[:, 1:].reshape(m, lags, -1), [(0, 0), (0, PID - lags), (0, 0)]).swapaxes(0, 1)
+    feedback = -gains[..., :p]
+    # A set point that was not logged, or never moved, is taken to act as its reading does.
+    forward = np.where(gains[..., -k:].any((0, 1)) & bool(logged), gains[..., -k:], feedback[..., :k])
+    rounding = MEDIAN * np.sqrt(4 * variances[p:] + 2 * np.square(feedback).sum(0) @ variances[:p])
+    errors, usual = np.array([each[1:] for each in fits]).T
+    if not usual.all():
+        return np.inf, None
+    left = np.maximum(errors - np.minimum(rounding, MOST_ROUNDING * usual), 0) / usual
+    return float(left.max()), Present(weights[:, 0], feedback, forward, bool(late))
+
+
+def _resolution(signal: Array) -> float:
+    gaps = np.diff(np.sort(signal))
+    gaps = gaps[gaps > np.finfo(np.float32).eps * np.ptp(signal)]
+    return float(gaps.min()) if len(gaps) else 0.0
+
+
+def _robust(columns: Array, target: Array, rounding: float) -> tuple[Array, float, float]:
+    """The weights, the median error and the median target."""
     sizes = np.linalg.norm(columns, axis=0) + np.finfo(float).tiny
     columns, errors, usual = columns / sizes, target, np.median(np.abs(target))
     for _ in range(PASSES):
-        bend = CAUCHY * np.median(np.abs(errors)) + ROUNDING * usual
+        bend = CAUCHY * np.median(np.abs(errors)) + CAUCHY * rounding + EXACT * usual + np.finfo(float).tiny
         weighted = columns.T / (1 + np.square(errors / bend))
         weights = np.linalg.lstsq(weighted @ columns, weighted @ target)[0]
-        errors = target - columns @ weights
-    return weights / sizes, float(np.median(np.abs(errors)) / usual)
+        errors, before = target - columns @ weights, errors
+        if np.abs(errors - before).max() < EXACT * usual:
+            break
+    return weights / sizes, float(np.median(np.abs(errors))), float(usual)

@@ -199,18 +199,19 @@ class TrackingProblem:
         responses = self.responses(each.linear for each in members)
         if (loops := self.present_loops(responses)) is None:
             return responses, members
-        if loops.peaks[0] > UNSTABLE:
-            raise DesignError(
-                Cause.MISFIT,
-                "The likeliest model is wrong: the controller that made the log would not hold it.",
-            )
-        kept = np.flatnonzero(loops.peaks <= UNSTABLE)
+        kept = np.union1d(0, np.flatnonzero(loops.peaks <= UNSTABLE))
         return responses[kept], [members[i] for i in kept]
 
     @property
     def plausible(self) -> Responses:
         """Every model that the data leaves open, about the central rest point; the best first."""
         return self._possible[0]
+
+    @cached_property
+    def present_peaks(self) -> Array:
+        """The present controller's peak sensitivity on each of them, or 1 if none is known."""
+        loops = self.present_loops(self.plausible)
+        return loops.peaks if loops else np.ones(len(self.plausible.values))
 
     @property
     def members(self) -> list[Resting]:

@@ -5,9 +5,12 @@ drifting at one of many rates beside the sensors' noise. A heavier move weight i
 with a quick observer it first makes the peak sensitivity worse.
 """
 
+from bisect import insort
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import zip_longest
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,9 +30,11 @@ from rlspi.policy.tracking_law import TrackingLaw
 # weight has chosen the cost, and gets the second.
 AVERSION, AVERSION_IF_GIVEN = 3.0, 0.02
 # The move weight unless one is given, and the factors by which it is raised if it gives no law.
-MOVE_WEIGHT, DETUNING = 0.01, (1, 10, 100)
+MOVE_WEIGHT, DETUNING = 0.01, (1, 3, 10, 100)
 # How far the load is taken to drift in a step, over the sensors' noise.
-DRIFTS = np.geomspace(1e-4, 30, 24)
+DRIFTS = np.geomspace(1e-4, 30, 32)
+# Margins say little of a limit, so under limits this many observers are simulated for each gain.
+OBSERVERS = 3
 # A test holds each set point for this many runs of the training, and at least this many steps.
 RUNS, SHORTEST_HOLD = 3, 80
 
@@ -45,62 +50,66 @@ class Candidate:
 
 def select(problem: TrackingProblem, seed: int) -> tuple[TrackingLaw, int]:
     """A law, and the steps in which it settles. Raises why the first weight gave none, if none does."""
-    errors = []
+    errors: list[DesignError] = []
+    weight = problem.task.move_weight or MOVE_WEIGHT
     for factor in DETUNING:
+        scheduler = Scheduler(problem, factor * weight, seed)
+        scenario = replace(SELECTION, hold=max(RUNS * scheduler.length, SHORTEST_HOLD))
         try:
-            return _for_weight(problem, factor * (problem.task.move_weight or MOVE_WEIGHT), seed)
+            for law in _ranked(problem, scheduler, scenario):
+                if not (response := settled(problem, law, scenario)).faults.any():
+                    return law, response.hold
+                errors.append(response.failure(problem))
         except DesignError as error:
             errors.append(error)
     raise errors[0]
 
 
-def _for_weight(problem: TrackingProblem, move_weight: float, seed: int) -> tuple[TrackingLaw, int]:
-    scheduler = Scheduler(problem, move_weight, seed)
-    scenario = replace(SELECTION, hold=max(RUNS * scheduler.length, SHORTEST_HOLD))
-    laws, errors = [], []
-    try:
-        laws.append(_observed(problem, scheduler.law))
-    except DesignError as error:
-        if problem.model.system.is_linear:
-            raise
-        errors.append(error)  # a curved plant may need its gain scheduled
-    if errors or scheduler.may_gain(simulate(problem, laws[0], scenario)):
-        with suppress(DesignError):
-            laws.append(_observed(problem, scheduler.trained()))
-    for law in sorted(laws, key=lambda each: simulate(problem, each, scenario).costs.sum()):
-        if not (response := settled(problem, law, scenario)).faults.any():
-            return law, response.hold
-        errors.insert(0, response.failure(problem))
-    raise errors[0]
+def _ranked(problem: TrackingProblem, scheduler: Scheduler, scenario: Scenario) -> list[TrackingLaw]:
+    """The linear gain and the trained one, each with its best observer; and then with its next best."""
+    found = [_observed(problem, scheduler.law)]
+    if (plain := found[0]).laws:
+        may_gain = scheduler.may_gain(simulate(problem, plain.laws[0], scenario))
+    else:
+        may_gain = not problem.model.system.is_linear
+    if may_gain:
+        found.append(_observed(problem, scheduler.trained()))
+    if not (lists := [each.laws for each in found if each.laws]):
+        raise plain.refusal
+    lists.sort(key=lambda laws: simulate(problem, laws[0], scenario).costs.sum())
+    return [law for laws in zip_longest(*lists) for law in laws if law]
 
 
-def _observed(problem: TrackingProblem, law: TrackingLaw) -> TrackingLaw:
-    """The law with the best observer that keeps the margins."""
+class Observed(NamedTuple):
+    """A gain with each of its best observers that keep the margins, or else why none does."""
+
+    laws: list[TrackingLaw]
+    refusal: DesignError
+
+
+def _observed(problem: TrackingProblem, law: TrackingLaw) -> Observed:
     aversion = AVERSION if problem.task.move_weight is None else AVERSION_IF_GIVEN
 
     def rank(candidate: Candidate, excess: float = 1.0) -> float:
         return float(candidate.cost * max(1, candidate.peak / MAX_PEAK, excess) ** aversion)
 
-    best, least = None, np.inf
+    kept: list[tuple[float, TrackingLaw]] = []
     refusal = DesignError(
         Cause.UNOBSERVABLE,
         "On the identified model, the outputs cannot tell a load from the plant's own motion. "
         "Add a sensor, or record larger steps.",
     )
     # The other models can only make a rank worse, so few candidates need meet them.
+    wanted = OBSERVERS if problem.task.limits else 1
     for candidate in sorted(_candidates(problem, law), key=rank):
-        if rank(candidate) >= least:
+        if len(kept) >= wanted and rank(candidate) >= kept[wanted - 1][0]:
             break
         try:
             excess = max(checked_peaks(problem, candidate.law)) / MAX_PLAUSIBLE_PEAK
+            insort(kept, (rank(candidate, excess), candidate.law), key=itemgetter(0))
         except DesignError as error:
             refusal = refusal if refusal.cause == Cause.UNCERTAIN else error
-            continue
-        if rank(candidate, excess) < least:
-            best, least = candidate.law, rank(candidate, excess)
-    if best is None:
-        raise refusal
-    return best
+    return Observed([each for _, each in kept[:wanted]], refusal)
 
 
 def _candidates(problem: TrackingProblem, law: TrackingLaw) -> Iterator[Candidate]:

@@ -12,12 +12,12 @@ from rlspi.design.tracking.problem import Law, Resting, TrackingProblem
 from rlspi.errors import Cause
 
 # At rest an output may be this many half-widths off, and swing by as many, plus this many times
-# its noise. It may pass a limit by this many half-widths.
-OFFSET, NOISES, EXCESS = 0.02, 2.0, 0.02
+# its noise.
+OFFSET, NOISES = 0.02, 2.0
 # A loop that is only slow to settle has its test doubled in length, up to this many times.
 DOUBLINGS = 4
-# The last part of a hold, where the loop must be at rest.
-TAIL = 0.25
+# The sensors have noise for this share of a hold. In this last share, the loop must be at rest.
+NOISY, TAIL = 0.5, 0.25
 # A run has diverged once an output is this share of its range beyond its bounds.
 ESCAPE = 0.5
 # An action or an output is at its bound within this many half-widths.
@@ -36,15 +36,17 @@ FAULTS = (
 class Scenario:
     """A row of `levels` for each hold: three set points, the load and the measured disturbances.
 
-    Each is a share of the way to an end of its range. `seed` is that of the sensors' noise.
+    Each is a share of the way to an end of its range. `seed` is that of the sensors' noise, and
+    `excess` the half-widths by which an output may pass a limit.
     """
 
     levels: Array
     seed: int
+    excess: float
     hold: int = 0
 
 
-# A law is chosen on the first, and verified on the second. Each starts from the central rest point.
+# A law is chosen on the first, and verified on the second, which leaves it some room. Each starts from the central rest point.
 SELECTION = Scenario(
     np.array(
         [
@@ -54,6 +56,7 @@ SELECTION = Scenario(
         ]
     ),
     seed=0,
+    excess=0.012,
 )
 VERIFICATION = Scenario(
     np.array(
@@ -63,6 +66,7 @@ VERIFICATION = Scenario(
         ]
     ),
     seed=1,
+    excess=0.02,
 )
 
 
@@ -113,11 +117,12 @@ def simulate(problem: TrackingProblem, law: Law, scenario: Scenario, plant: Rest
     frame, (_, p, k, m), hold = problem.frame, problem.frame.sizes, scenario.hold
     set_points, added = problem.set_points(scenario.levels[:, :3]), _added(problem, scenario)
     set_points[0], deviation = problem.points[0][:k], np.sqrt(frame.system.noise)
-    noise = deviation * np.random.default_rng(scenario.seed).standard_normal((len(added) * hold, p))
+    noise = deviation * np.random.default_rng(scenario.seed).standard_normal((len(added), hold, p))
+    noise[:, int(NOISY * hold) :] = 0
     y, u = law.kernel(frame).simulate(
         (frame if plant is None else replace(frame, system=plant.system)).plant,
         problem.points[0] if plant is None else plant.point,
-        *(set_points.repeat(hold, 0), added.reshape(len(noise), -1), noise),
+        *(set_points.repeat(hold, 0), added.reshape(len(added) * hold, -1), noise.reshape(-1, p)),
     )
     moves = np.diff(u, axis=0, prepend=u[:1])
     y, u, moves = (signal.reshape(len(added), hold, -1) for signal in (y, u, moves))
@@ -129,7 +134,7 @@ def simulate(problem: TrackingProblem, law: Law, scenario: Scenario, plant: Rest
     is_held_back = _is_near(u[:, tail], frame.action_box, half[p : p + m])
     is_held_back |= _is_near(y[:, tail], frame.limits, half[:p])
     # No controller can keep a limit through a sudden load, but it must come back within it.
-    past = np.abs(y - y.clip(*frame.limits)) > EXCESS * half[:p]
+    past = np.abs(y - y.clip(*frame.limits)) > scenario.excess * half[:p]
     is_disturbed = np.diff(added[:, -1], axis=0, prepend=added[:1, -1]).any(1)
     faults = np.array(
         [

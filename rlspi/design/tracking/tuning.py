@@ -11,7 +11,7 @@ from rlspi.design.tracking.evidence import Evidence
 from rlspi.design.tracking.problem import RARE, TrackingProblem
 from rlspi.design.tracking.select import select
 from rlspi.design.tracking.simulation import NEAR
-from rlspi.design.tracking.verify import MAX_PEAK, Findings, verify
+from rlspi.design.tracking.verify import MAX_PEAK, Findings, check_present, verify
 from rlspi.errors import Cause
 from rlspi.model.model import Model
 from rlspi.policy.tracking_law import TrackingLaw
@@ -66,6 +66,7 @@ def best_design(
 def _design(task: TrackingTask, model: Model, evidence: Evidence, tail: float, seed: int) -> Design:
     covered = model.scaling.to_scaled(np.quantile(evidence.rows, [tail, 1 - tail], axis=0))
     problem = TrackingProblem(task, model, _region(task, model, covered), evidence.rows, evidence.present)
+    check_present(problem)
     law, hold = select(problem, seed)
     found = verify(problem, law, hold)
     is_stable = problem.is_stable(SLOWEST * found.settling)

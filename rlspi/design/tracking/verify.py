@@ -57,10 +57,20 @@ def verify(problem: TrackingProblem, law: Law, hold: int) -> Findings:
     return Findings(cost, response.hold, margins, peaks, _relative_cost(problem, law))
 
 
+def check_present(problem: TrackingProblem) -> None:
+    """No law can pass on a model that the controller which made the log would not hold."""
+    if (loops := problem.present_loops(problem.nominal[:1])) and loops.peaks[0] > UNSTABLE:
+        raise DesignError(
+            Cause.MISFIT,
+            "The likeliest model is wrong: the controller that made the log would not hold it.",
+        )
+
+
 def checked_peaks(problem: TrackingProblem, law: Law) -> tuple[float, float]:
     """The peak sensitivity at the best model's worst rest point, and on the worst plausible model."""
     peaks = problem.loops(law, problem.plausible).peaks
-    if peaks[0] <= HIGHEST_PEAK and peaks.max() > max(MAX_PLAUSIBLE_PEAK, SPREAD * peaks[0]):
+    allowed = np.maximum(max(MAX_PLAUSIBLE_PEAK, SPREAD * peaks[0]), problem.present_peaks)
+    if peaks[0] <= HIGHEST_PEAK and (peaks > allowed.clip(max=HIGHEST_PEAK)).any():
         raise DesignError(
             Cause.UNCERTAIN,
             "The data leaves the plant too uncertain: no controller found keeps its margins on all "
