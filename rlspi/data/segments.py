@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rlspi._validation import Array, Indices
@@ -14,7 +15,7 @@ from rlspi.task import Scaling
 PIECE = 512
 # Where a slow response must be seen whole, a piece has this many rows, in this many blocks. One row
 # in this many shows how its inputs move.
-LONG_PIECE, BLOCKS, STRIDE = 2048, 8, 7
+LONG_PIECE, BLOCKS, STRIDE = 2048, 8, 31
 # In half-widths.
 FARTHEST = 100.0
 
@@ -130,22 +131,24 @@ class Segments:
         return self.subset(np.flatnonzero(np.floor((piece + 1) * share) > np.floor(piece * share)))
 
     def liveliest(self, most: int) -> Segments:
-        """About `most` rows, in long pieces around the inputs' largest moves.
+        """About `most` rows, in long pieces around the largest moves of the inputs and the outputs.
 
         A long log may be at rest but for a few steps, which pieces taken evenly would miss.
         """
-        if len(self) <= most or self.usual_length <= LONG_PIECE:
+        if len(self) <= most or self.usual_length < LONG_PIECE:
             return self.thinned(most)
-        block, count = LONG_PIECE // BLOCKS, len(self) // (LONG_PIECE // BLOCKS)
-        means = self.inputs[: count * block].reshape(count, block, -1)[:, ::STRIDE]
-        moments = np.cumsum(np.pad([means.mean(1), np.square(means).mean(1)], [(0, 0), (1, 0), (0, 0)]), 1)
-        mean, square = (moments[:, BLOCKS:] - moments[:, :-BLOCKS]) / BLOCKS
-        spreads = square - mean**2
+        block, p = LONG_PIECE // BLOCKS, self.outputs.shape[1]
+        count = len(self) // block
+        rows = sliding_window_view(np.arange(count * block), LONG_PIECE)[::block, ::STRIDE]
+        spreads = np.dstack([self.outputs[rows], self.inputs[rows]]).var(1)
         spreads /= spreads.max(0) + np.finfo(float).tiny
+        is_whole = self.remaining[rows[:, 0]] >= LONG_PIECE - 1
+        spreads = spreads[:, p:] * (spreads[:, :p].mean(1) * is_whole)[:, None]
         is_kept = np.zeros(count, bool)
         for turn in range(max(1, most // LONG_PIECE)):  # each input in turn chooses a piece
             first = int(spreads[:, turn % spreads.shape[1]].argmax())
-            is_kept[first : first + BLOCKS], spreads[max(0, first - BLOCKS + 1) : first + BLOCKS] = True, -1
+            is_kept[first : first + BLOCKS] = True
+            spreads[max(0, first - BLOCKS + 1) : first + BLOCKS] = -1
         return self.subset(np.flatnonzero(is_kept.repeat(block)))
 
     def coarser(self, rate: int, has_feedback: bool) -> Segments:

@@ -52,6 +52,8 @@ MANY_OUTPUTS = 8
 # Curved terms are added in up to this many rounds, and for this many that gain nothing. A free run
 # has few independent errors, so that further rounds would fit its held-out blocks by chance.
 ROUNDS, FREE_RUN_ROUNDS, ROUND_PATIENCE = 4, 2, 2
+# In a long trial they must win by this many standard errors, or they would bend to its few upsets.
+UPSET_CAUTION = 2.5
 # The curved terms of the outputs that the linear equations allow for.
 MOST_CURVED = 24
 # They have no weights, so they leave out rows that have less than this: the ends of runaways. In a long
@@ -179,8 +181,10 @@ class Dynamics:
         score = self.split.score(estimate.errors)
         return score if runs_soundly(estimate.system, self.data) else replace(score, value=np.inf)
 
-    def _grown(self, estimate: Estimate, caution: float = CAUTION) -> Scored:
+    def _grown(self, estimate: Estimate, caution: float | None = None) -> Scored:
         """With as many rounds of curved terms as pay."""
+        if caution is None:
+            caution = UPSET_CAUTION if self.searches[0].rows.may_drift else CAUTION
         if self.has_many:
             curved = extended.refine(estimate, self.hints)
             return self._score(curved), curved

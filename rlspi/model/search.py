@@ -94,7 +94,7 @@ class _Search:
     def __init__(
         self, data: Segments, options: Options, summed: tuple[Regression, Array] | None
     ) -> None:
-        is_long = data.usual_length > LONG_PIECE
+        is_long = data.usual_length >= LONG_PIECE
         self.everything, self.data = data, data.liveliest(LONG_SEARCH_ROWS if is_long else SEARCH_ROWS)
         self.options, self.summed = options, summed
         self.p, self.m = data.outputs.shape[1], data.inputs.shape[1]

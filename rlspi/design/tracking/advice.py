@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rlspi._ext.doubling import radius
 from rlspi._validation import Array
 from rlspi.design.outcome import DesignError
 from rlspi.design.tracking.evidence import Evidence
@@ -35,6 +36,9 @@ def with_test(
     sizes = np.maximum(USUAL_STEP * span, SPREADS * spreads)
     j = int((spreads / span).argmin()) if error.action is None else error.action
     if model is not None:
+        # Steps of a set point make a loop's memory look longer than its plant's.
+        slowest = radius(model.linearize()[0])
+        hold = max(SHORTEST_HOLD, int(TIME_CONSTANTS / max(1 - slowest, TIME_CONSTANTS / hold)))
         responses = model.step_responses(hold)[..., :k, :m]
         ends = np.abs(responses[0]).max(0)
         doubts = np.abs(responses - responses[0]).max((0, 1)) / (ends + np.finfo(float).tiny)
@@ -43,7 +47,7 @@ def with_test(
             wanted = max(NOISES * model.noise[i], np.ptp(task.set_point_range[:, i]) / 2)
             sizes[j] = max(wanted / ends[i, j], SPREADS * spreads[j])
         hold += model.delays[j]
-    size, time = min(sizes[j], LARGEST_STEP * span[j]), f" ({hold * task.dt:.3g} s)" if task.dt else ""
+    size, time = min(sizes[j], LARGEST_STEP * span[j]), f" ({hold * task.dt:.6g} s)" if task.dt else ""
     advice = (
         f"Test to run: step {names[p + j]} by {size:.2g} from where it rests, up and down in turn, "
         f"{STEPS} times, and hold each step for {hold} rows{time}. If the loop must stay closed, step "

@@ -30,7 +30,7 @@ from rlspi.policy.tracking_law import TrackingLaw
 # weight has chosen the cost, and gets the second.
 AVERSION, AVERSION_IF_GIVEN = 3.0, 0.02
 # The move weight unless one is given, and the factors by which it is raised if it gives no law.
-MOVE_WEIGHT, DETUNING = 0.01, (1, 3, 10, 100)
+MOVE_WEIGHT, DETUNING, DETUNING_IF_GIVEN = 0.01, (1, 10, 100), (1, 3, 10)
 # How far the load is taken to drift in a step, over the sensors' noise.
 DRIFTS = np.geomspace(1e-4, 30, 32)
 # Margins say little of a limit, so under limits this many observers are simulated for each gain.
@@ -52,7 +52,7 @@ def select(problem: TrackingProblem, seed: int) -> tuple[TrackingLaw, int]:
     """A law, and the steps in which it settles. Raises why the first weight gave none, if none does."""
     errors: list[DesignError] = []
     weight = problem.task.move_weight or MOVE_WEIGHT
-    for factor in DETUNING:
+    for factor in DETUNING if problem.task.move_weight is None else DETUNING_IF_GIVEN:
         scheduler = Scheduler(problem, factor * weight, seed)
         scenario = replace(SELECTION, hold=max(RUNS * scheduler.length, SHORTEST_HOLD))
         try:

@@ -52,9 +52,9 @@ def best_design(
     refusals: list[tuple[Model | None, DesignError]] = []
     try:
         for model in evidence.models(task, names):
-            for tail in TAILS[: 1 if model.identified.system.is_linear else None]:
+            for covered in _spans(task, model, evidence):
                 try:
-                    return model, _design(task, model, evidence, tail, seed)
+                    return model, _design(task, model, evidence, covered, seed)
                 except DesignError as error:
                     refusals.append((model, error))
     except DesignError as error:
@@ -63,9 +63,16 @@ def best_design(
     return best, with_test(reason, task, evidence, best, names)
 
 
-def _design(task: TrackingTask, model: Model, evidence: Evidence, tail: float, seed: int) -> Design:
-    covered = model.scaling.to_scaled(np.quantile(evidence.rows, [tail, 1 - tail], axis=0))
-    problem = TrackingProblem(task, model, _region(task, model, covered), evidence.rows, evidence.present)
+def _spans(task: TrackingTask, model: Model, evidence: Evidence) -> list[Array]:
+    """The boxes of readings to claim, widest first."""
+    readings = evidence.rows[:, : task.n_set_points]
+    wide, narrow = (np.quantile(readings, [tail, 1 - tail], axis=0) for tail in TAILS)
+    is_same = np.array_equal(*(each.clip(*task.set_point_range) for each in (wide, narrow)))
+    return [wide] if is_same or model.identified.system.is_linear else [wide, narrow]
+
+
+def _design(task: TrackingTask, model: Model, evidence: Evidence, covered: Array, seed: int) -> Design:
+    problem = TrackingProblem(task, model, _region(task, model, model.scaling.to_scaled(covered)), evidence.rows, evidence.present)
     check_present(problem)
     law, hold = select(problem, seed)
     found = verify(problem, law, hold)
