@@ -54,6 +54,8 @@ MANY_OUTPUTS = 8
 ROUNDS, FREE_RUN_ROUNDS, ROUND_PATIENCE = 4, 2, 2
 # In a long trial they must win by this many standard errors, or they would bend to its few upsets.
 UPSET_CAUTION = 2.5
+# An input's effect on an output is weak if it gains under this share of the score of its strongest.
+WEAK = 0.1
 # The curved terms of the outputs that the linear equations allow for.
 MOST_CURVED = 24
 # They have no weights, so they leave out rows that have less than this: the ends of runaways. In a long
@@ -92,8 +94,11 @@ class Dynamics:
         if subspace.history(self.inside) < 2:
             self.inside = cleaned
         self.searches = self._searches(first)
-        effects = zip(*(search.effects() for search in self.searches), strict=True)
-        self.delays = np.array([min((d for d in each if d is not None), default=0) for each in effects])
+        arrivals, gains = map(np.array, zip(*(each.effects() for each in self.searches), strict=True))
+        # An output that an input hardly moves says little of when it does.
+        is_moved = gains > np.maximum(PLAUSIBLE, WEAK * gains.max(0))
+        self.delays = np.where(is_moved, arrivals, LONGEST_DELAY).min(0) * is_moved.any(0)
+        self._arrivals = np.where(is_moved, arrivals, self.delays)
         self.has_load = any(search.best.structure.has_load for search in self.searches)
         self.is_plain = not (self.delays.any() or self.has_load)
         longest = max(max(fit.structure.delays) for fit in self._orders) if self.p == 1 else self.delays.max()
@@ -257,8 +262,7 @@ class Dynamics:
         """A linear one for each output, if they fit into a model."""
         rows, fits = self._rows(self.inside), []
         for i, search in enumerate(self.searches):
-            effects = zip(search.effects(), self.delays.tolist(), strict=True)
-            delays = tuple(least if own is None else own for own, least in effects)
+            delays = tuple(self._arrivals[i].tolist())
             fits.append(Search(rows, i).fit(search.best.structure._replace(delays=delays), search.best.memory))
         return fits if realised(fits, self.inside).order <= MOST_STATES else []
 
@@ -301,7 +305,9 @@ class Dynamics:
             return None
         if subspace.has_feedback(self.cleaned, self.lags):
             return None
-        whole = self._whole_state(best.system.delays)
+        # Its lags come one by one, and could not mend a dead time that had stood in for them.
+        others = [fit.structure.delays for fit in self.searches[0].plausible()] if self.p == 1 else []
+        whole = self._whole_state(np.min([best.system.delays, *others], 0))
         if (free := best_free_run(best, whole, self.cleaned.outputs, self._score, self._grown)) is None:
             return None
         split = self.long_split
@@ -352,7 +358,7 @@ class Dynamics:
         rows = Rows(half, None, self.options.least_noise, 2 * (delay + USUAL_DELAY), order + 1)
         if delay > rows.longest_delay or order > rows.most_order:
             return None
-        if None in (search := Search(rows).run(0)).effects():
+        if (search := Search(rows).run(0)).effects()[1].min() < PLAUSIBLE:
             return None
         # Half of the rows may be too few to pay for the whole's order, and yet not deny it.
         fits, own = search.plausible(), search.fit(whole.structure, whole.memory)

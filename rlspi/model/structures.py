@@ -28,8 +28,6 @@ MOST_ORDER = 10
 # A dead time is at most this share of a usual trial, or the response to it would seldom be seen.
 # Nor is an order more than half of that.
 DELAY_SHARE = 0.4
-# The first rows of a trial answer inputs that were not recorded. Up to this share of it is skipped.
-SKIPPED_SHARE = 0.02
 # Scores are -2 log(probability). The log leaves open what is within this of the best: odds of 1,000.
 PLAUSIBLE = 14.0
 # Levenberg-Marquardt ends after this many steps, or once one gains this much score.
@@ -88,6 +86,7 @@ class Rows:
 
     Attributes:
         may_drift: Whether the trials are long enough to show a load.
+        trials: How many there are.
         count: Of the rows that are fitted.
     """
 
@@ -105,17 +104,13 @@ class Rows:
         self.longest_delay = min(longest_delay, max(int(DELAY_SHARE * usual), history(data) - GLANCE_ORDER))
         self.may_drift = usual >= LOAD_ROWS
         self.most_order = int(np.clip(DELAY_SHARE / 2 * usual, 1, most_order))
-        self._skip = skip = int(SKIPPED_SHARE * usual)
         spans = spans[lengths > max(self.longest_delay, 1) + 1]
         lengths, pad = spans[:, 1] - spans[:, 0], self.longest_delay + self.most_order + 1
         rows = np.concatenate([np.arange(start - pad, stop).clip(start) for start, stop in spans])
         more = data.inputs[:, :0] if features is None else features
         table = np.hstack([data.outputs, data.inputs, more, np.ones((len(data), 1))])[rows]
-        # A trial whose inputs wait, and then take one step, began at rest.
-        moves = np.cumsum(np.diff(data.inputs, axis=0, prepend=0).any(1))
-        self._is_busy = moves[spans[:, 0] + max(skip, 2)] - moves[spans[:, 0]] > 1
         self._spans = np.cumsum(lengths + pad)[:, None] - np.c_[lengths - 1, 0 * lengths]
-        self.count = int((lengths - 1 - skip * self._is_busy).sum())
+        self.trials, self.count = len(spans), int((lengths - 1).sum())
         # White noise has the spectrum of an impulse: one for each output, in a trial of its own.
         length = min(usual, IMPULSE_ROWS) + pad
         impulses = np.zeros((self.outputs * bool(least_noise), pad + length, table.shape[1]))
@@ -124,15 +119,20 @@ class Rows:
         stops = len(table) + (pad + length) * np.arange(1, 1 + len(impulses))
         self._impulses = np.c_[stops - length, stops]
         self.levels = np.ascontiguousarray(np.vstack([table, *impulses]).T)
-        self._known: dict[int, tuple[Indices, int]] = {}
         self.changes = np.diff(self.levels, prepend=0)
 
-    def spans(self, delay: int) -> tuple[Indices, int]:
-        """Those that a structure with this dead time is fitted on, and how many real rows they have."""
-        if (skip := max(self._skip, delay)) not in self._known:
-            spans = self._spans + np.outer(self._is_busy, [skip, 0])
-            self._known[skip] = np.vstack([spans, self._impulses]), int(np.diff(spans).sum())
-        return self._known[skip]
+    def spans(self, delay: int) -> Indices:
+        """Without each trial's first rows, which answer inputs that were not recorded."""
+        return np.concatenate([self._spans + np.array([delay, 0]), self._impulses])
+
+    def lucks(self, errors: Array) -> Array:
+        """For each dead time, how many times smaller these errors' variance is in the rows that it keeps."""
+        lengths = self._spans[:, 1] - self._spans[:, 0]
+        places = np.arange(self.count) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        sums, counts = (np.bincount(places, each)[::-1].cumsum()[::-1] for each in (errors[: self.count] ** 2, None))
+        variances = sums / counts + NEGLIGIBLE**2
+        lucks: Array = variances[0] / variances
+        return lucks
 
 
 class Search:
@@ -142,6 +142,7 @@ class Search:
         self.rows, self._may_drift = rows, rows.may_drift
         self.outputs = [output, *(i for i in range(rows.outputs) if i != output)]
         self.fits: dict[Structure, Fit] = {}
+        self._lucks = np.ones(1 + rows.longest_delay)
         self._count, self._spread_from = 0, set[Fit]()
 
     @property
@@ -171,7 +172,7 @@ class Search:
 
     def _equation(self, structure: Structure, blocks: Indices) -> Equation:
         signals = self.rows.changes if structure.has_load else self.rows.levels
-        spans = self.rows.spans(max(structure.delays))[0]
+        spans = self.rows.spans(max(structure.delays))
         return Equation(signals, spans, blocks, structure.order + structure.has_load)
 
     def _penalty(self, delays: Array | Indices) -> Array:
@@ -185,42 +186,30 @@ class Search:
         loss, theta, information = self._equation(structure, blocks).fit(
             start, ITERATIONS, TOLERANCE / rows.count, LEAST_DAMPING
         )
-        spans, count = rows.spans(max(structure.delays))
-        starts = len(spans) * len(memory)
-        freedom = count - starts - len(theta)
+        longest, starts = max(structure.delays), rows.trials * len(memory)
+        freedom = rows.count - longest * rows.trials - starts - len(theta)
         noise = loss / freedom + NEGLIGIBLE**2 if freedom > len(theta) else np.inf
-        score = rows.count * log(noise * self._luck(spans)) + len(theta) * log(rows.count) + starts
+        score = rows.count * log(noise * self._lucks[longest]) + len(theta) * log(rows.count) + starts
         score += self._penalty(np.array(structure.delays)).sum()
         fit = Fit(structure, score, theta, noise, information)
+        if not self.fits and not longest:  # a dead time leaves rows out, which must gain it nothing
+            self._lucks = rows.lucks(self.errors(fit))
         self._count += 1
         if structure not in self.fits or score < self.fits[structure].score - 1:
             self.fits[structure] = fit
         return self.fits[structure]
 
-    def _luck(self, spans: Indices) -> float:
-        """A long dead time leaves rows out. This is how much better the first fit does without them."""
-        whole = self.rows.spans(0)[0]
-        if not self.fits or spans is whole:
-            return 1.0
-        sizes, kept = (np.diff(each)[:, 0] for each in (whole, spans))
-        squares = np.square(self.errors(next(iter(self.fits.values())))) + NEGLIGIBLE**2
-        remaining = np.repeat(np.cumsum(sizes), sizes) - np.arange(len(squares))
-        return float(squares.mean() / squares[remaining <= np.repeat(kept, sizes)].mean())
-
     def errors(self, fit: Fit) -> Array:
         """Those of every fitted row, one after another."""
         return self._equation(fit.structure, self.blocks(fit.structure)).residuals(fit.theta)
 
-    def effects(self) -> list[int | None]:
-        """When each input first tells on the output in the best fit; None if it does not clearly."""
+    def effects(self) -> tuple[Indices, Array]:
+        """For each input in the best fit: when it first tells on the output, and the score that it gains."""
         best, (n, delays, _) = self.best, self.best.structure
         weights = np.abs(best.theta[self.rows.outputs * n :][: len(delays) * n]).reshape(-1, n)
-        arrivals = (weights >= ARRIVAL * weights.max(1, keepdims=True)).argmax(1)
-        scans = (self.scan(best, j, delay) for j, delay in enumerate(delays))
-        return [
-            min(delay + int(later), self.rows.longest_delay) if scan[delay] + PLAUSIBLE < scan[-1] else None
-            for scan, delay, later in zip(scans, delays, arrivals, strict=True)
-        ]
+        later = (weights >= ARRIVAL * weights.max(1, keepdims=True)).argmax(1)
+        gains = [np.diff(self.scan(best, j, delay)[-2:])[0] for j, delay in enumerate(delays)]
+        return np.minimum(delays + later, self.rows.longest_delay), np.array(gains)
 
     def scan(self, fit: Fit, j: int, longest: int) -> Array:
         """The score that one Gauss-Newton step from `fit` promises, for each dead time of input j
