@@ -39,6 +39,16 @@ cdef void inverse_filter(double *x, Py_ssize_t size, const double *c, int memory
         x[t] = last
 
 
+def lagged(signals, double pole):
+    """Each column through a lag of unit gain, which starts at rest."""
+    cdef double[:, ::1] columns = np.array((1 - pole) * (signals - signals[0]).T, order="C")
+    cdef double c = -pole
+    cdef Py_ssize_t j
+    for j in range(columns.shape[0]):
+        inverse_filter(&columns[j, 0], columns.shape[1], &c, 1)
+    return signals[0] + np.asarray(columns).T
+
+
 cdef bint is_stable(const double *c, int memory) noexcept nogil:
     """The Schur-Cohn test, that the roots of C lie inside the unit circle."""
     cdef double a[MOST_MEMORY]

@@ -19,7 +19,7 @@ from rlspi.data.segments import Segments
 from rlspi.model import extended, plausible, subspace
 from rlspi.model.free_run import TIME_CONSTANTS, best_free_run, runs_soundly, with_corrections
 from rlspi.model.growth import add_terms
-from rlspi.model.identified import LONGEST_DELAY, Identified
+from rlspi.model.identified import LONGEST_DELAY, MOST_ALTERNATIVES, Identified
 from rlspi.model.options import Options
 from rlspi.model.realisation import realised
 from rlspi.model.refine import TOLERANCE, Estimate, Readings, refine, resampled, whitened
@@ -52,10 +52,10 @@ MANY_OUTPUTS = 8
 # Curved terms are added in up to this many rounds, and for this many that gain nothing. A free run
 # has few independent errors, so that further rounds would fit its held-out blocks by chance.
 ROUNDS, FREE_RUN_ROUNDS, ROUND_PATIENCE = 4, 2, 2
-# In a long trial they must win by this many standard errors, or they would bend to its few upsets.
-UPSET_CAUTION = 2.5
 # An input's effect on an output is weak if it gains under this share of the score of its strongest.
 WEAK = 0.1
+# Curved terms are slight if they leave this share of the linear fit's variance.
+SLIGHT = 0.8
 # The curved terms of the outputs that the linear equations allow for.
 MOST_CURVED = 24
 # They have no weights, so they leave out rows that have less than this: the ends of runaways. In a long
@@ -100,6 +100,7 @@ class Dynamics:
         self.delays = np.where(is_moved, arrivals, LONGEST_DELAY).min(0) * is_moved.any(0)
         self._arrivals = np.where(is_moved, arrivals, self.delays)
         self.has_load = any(search.best.structure.has_load for search in self.searches)
+        self._may_upset = self.has_load or (self.p == 1 and self.searches[0].rows.may_drift)
         self.is_plain = not (self.delays.any() or self.has_load)
         longest = max(max(fit.structure.delays) for fit in self._orders) if self.p == 1 else self.delays.max()
         self.lead = min(int(longest) + LEAD, max(self.lags, data.usual_length // 2))
@@ -186,23 +187,24 @@ class Dynamics:
         score = self.split.score(estimate.errors)
         return score if runs_soundly(estimate.system, self.data) else replace(score, value=np.inf)
 
-    def _grown(self, estimate: Estimate, caution: float | None = None) -> Scored:
+    def _grown(self, estimate: Estimate, caution: float = CAUTION) -> Scored:
         """With as many rounds of curved terms as pay."""
-        if caution is None:
-            caution = UPSET_CAUTION if self.searches[0].rows.may_drift else CAUTION
         if self.has_many:
             curved = extended.refine(estimate, self.hints)
             return self._score(curved), curved
         best = latest = estimate
         score, stale = self._score(best), 0
         rounds = ROUNDS if estimate.is_corrected else FREE_RUN_ROUNDS
+        plain, may_upset = score, estimate.is_corrected and self._may_upset
         for _ in range(rounds if self.options.top_degree > 1 else 0):
             if stale == ROUND_PATIENCE:
                 break
             if (larger := add_terms(latest, self.options.top_degree, self.hints)) is None:
                 break
             latest, stale = refine(larger), stale + 1
-            if (tried := self._score(latest)).beats(score, caution):
+            tried = self._score(latest)
+            # A loop's log has a few upsets, to which curved terms would bend at the cost of the rest.
+            if tried.beats(score, caution) and (not may_upset or tried.usually_beats(plain)):
                 score, best, stale = tried, latest, 0
         return score, best
 
@@ -339,9 +341,13 @@ class Dynamics:
         )
 
     def _alternatives(self, best: Estimate) -> tuple[Identified, ...]:
-        if self.p == 1 and best.system.is_linear:
-            return plausible.of_fits(self.searches[0].plausible(), self.inside)
-        return plausible.of_estimates(self.tried, best)
+        others = () if best.system.is_linear and self.p == 1 else plausible.of_estimates(self.tried, best)
+        search = self.searches[0]
+        # Curved terms that gain little do not settle what the linear fits leave open.
+        if self.p == 1 and (best.system.is_linear or best.noise[0] > SLIGHT * search.best.noise):
+            lagging = plausible.with_hidden_lag(search, self.inside, self._rows)
+            others += lagging + plausible.of_fits(search.plausible(), self.inside)
+        return others[:MOST_ALTERNATIVES]
 
     def _half(self, final: Estimate, which: int) -> Identified | None:
         """One large upset can make a wrong model look certain, so each half has its own say."""

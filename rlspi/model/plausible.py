@@ -4,21 +4,24 @@ It has every fit that is nearly as likely as the best, and draws from each one's
 many such fits it keeps those that differ most in order, load and dead time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from rlspi._ext.armax import lagged
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
 from rlspi.model.identified import MOST_ALTERNATIVES, Identified
 from rlspi.model.realisation import extremes, realised
 from rlspi.model.refine import Estimate
-from rlspi.model.structures import PLAUSIBLE, Fit
+from rlspi.model.structures import PLAUSIBLE, Fit, Rows, Search
 
 # The likeliest linear fit comes with others this many standard errors away. A less likely one has
 # used up part of that distance already.
 DISTANCE = 3.0
+# The time constants of a further lag that are tried, in steps.
+LAGS = np.geomspace(2, 256, 15)
 
 
 def summary(estimate: Estimate, ensemble: Array | None = None) -> Identified:
@@ -58,6 +61,37 @@ def of_fits(fits: Sequence[Fit], data: Segments, has_ensemble: bool = True) -> t
         )
         found.append(Identified.bare(system, np.reshape([each.weights for each in members], (-1, *system.weights.shape))))
     return tuple(found)
+
+
+def with_hidden_lag(search: Search, data: Segments, rows_of: Callable[[Segments], Rows]) -> tuple[Identified, ...]:
+    """The best fit behind the slowest further lag that the rows allow, if they allow any.
+
+    A whole order more costs three parameters, and so seldom stays plausible. But a slow plant's second
+    lag is the usual thing for a log to miss, and a bold controller is the first to find it.
+    """
+    if not search.rows.may_drift:
+        return ()
+    best, found = search.best, None
+    soonest = np.min([fit.structure.delays for fit in search.plausible()], 0)
+    structure = best.structure._replace(delays=tuple(soonest.tolist()))
+    for steps in LAGS[LAGS < search.rows.longest_delay]:
+        pole = float(np.exp(-1 / steps))
+        inputs = np.vstack([lagged(data.inputs[a:b], pole) for a, b in data.spans()])
+        fit = Search(rows_of(replace(data, inputs=inputs))).fit(structure, best.memory)
+        if search.rows.count * np.log(fit.noise / best.noise) < DISTANCE**2:
+            found = fit, pole
+        elif found or steps > max(best.structure.delays):
+            break
+    return of_fits([_behind(*found)], data, has_ensemble=False) if found else ()
+
+
+def _behind(fit: Fit, pole: float) -> Fit:
+    """With the lag on its inputs as one more order."""
+    n, m = fit.structure.order, len(fit.structure.delays)
+    a, b, further, _ = np.split(fit.theta, [n, n + n * m, len(fit.theta) - len(fit.memory)])
+    a, memory = (np.convolve(np.append(1, each), [1, -pole])[1:] for each in (-a, fit.memory))
+    b = np.pad((1 - pole) * b.reshape(m, n), [(0, 0), (0, 1)])
+    return replace(fit, structure=fit.structure._replace(order=n + 1), theta=np.r_[-a, b.ravel(), further, memory])
 
 
 def of_estimates(tried: Sequence[Estimate], best: Estimate) -> tuple[Identified, ...]:

@@ -19,6 +19,8 @@ EVERY, LEAST_BLOCKS, LONGEST_BLOCK = 4, 16, 64
 WORK = 8192
 # A score beats another by this much, and a more complex one by this many standard errors too.
 MARGIN, CAUTION = 0.02, 1.0
+# It usually does if it lowers the logarithm of the variance by this much in the median block.
+USUAL_MARGIN = 0.1
 # Free runs last this long for a stable plant in open loop. Feedback makes the inputs tell of the
 # noise, which long runs would reward, so then they last this long, or until errors grow this much.
 LONG_HORIZON, HORIZON, GROWTH = 128, 16, 3.0
@@ -54,6 +56,12 @@ class Score:
         """By a margin, and by that many standard errors of the blocks' disagreement."""
         chance = (self.shares - other.shares).std() * np.sqrt(len(self.shares))
         return bool(self.value < other.value - MARGIN - standard_errors * chance)
+
+    def usually_beats(self, other: Score) -> bool:
+        """Clearly, in most of the blocks."""
+        kept = (self.shares > 0) & (other.shares > 0)
+        ratios = np.log(self.shares[kept] / other.shares[kept]) + self.value - other.value
+        return bool(np.median(ratios) < -USUAL_MARGIN)
 
 
 class HeldOut:

@@ -8,7 +8,7 @@ with a quick observer it first makes the peak sensitivity worse.
 from bisect import insort
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ AVERSION, AVERSION_IF_GIVEN = 3.0, 0.02
 MOVE_WEIGHT, DETUNING, DETUNING_IF_GIVEN = 0.01, (1, 10, 100), (1, 3, 10)
 # How far the load is taken to drift in a step, over the sensors' noise.
 DRIFTS = np.geomspace(1e-4, 30, 32)
-# Margins say little of a limit, so under limits this many observers are simulated for each gain.
+# Margins say little of a limit or a curve, so with those this many observers are simulated for each gain.
 OBSERVERS = 3
 # A test holds each set point for this many runs of the training, and at least this many steps.
 RUNS, SHORTEST_HOLD = 3, 80
@@ -76,7 +76,13 @@ def _ranked(problem: TrackingProblem, scheduler: Scheduler, scenario: Scenario) 
         found.append(_observed(problem, scheduler.trained()))
     if not (lists := [each.laws for each in found if each.laws]):
         raise plain.refusal
-    lists.sort(key=lambda laws: simulate(problem, laws[0], scenario).costs.sum())
+
+    def cost(law: TrackingLaw) -> float:
+        return float(simulate(problem, law, replace(scenario, noisy=1)).costs.sum())
+
+    if problem.task.move_weight is not None:
+        return sorted(chain(*lists), key=cost)
+    lists.sort(key=lambda laws: cost(laws[0]))
     return [law for laws in zip_longest(*lists) for law in laws if law]
 
 
@@ -100,7 +106,7 @@ def _observed(problem: TrackingProblem, law: TrackingLaw) -> Observed:
         "Add a sensor, or record larger steps.",
     )
     # The other models can only make a rank worse, so few candidates need meet them.
-    wanted = OBSERVERS if problem.task.limits else 1
+    wanted = OBSERVERS if problem.task.limits or not problem.model.system.is_linear else 1
     for candidate in sorted(_candidates(problem, law), key=rank):
         if len(kept) >= wanted and rank(candidate) >= kept[wanted - 1][0]:
             break

@@ -16,8 +16,8 @@ from rlspi.errors import Cause
 OFFSET, NOISES = 0.02, 2.0
 # A loop that is only slow to settle has its test doubled in length, up to this many times.
 DOUBLINGS = 4
-# The sensors have noise for this share of a hold. In this last share, the loop must be at rest.
-NOISY, TAIL = 0.5, 0.25
+# The last part of a hold, where the loop must be at rest.
+TAIL = 0.25
 # A run has diverged once an output is this share of its range beyond its bounds.
 ESCAPE = 0.5
 # An action or an output is at its bound within this many half-widths.
@@ -37,13 +37,15 @@ class Scenario:
     """A row of `levels` for each hold: three set points, the load and the measured disturbances.
 
     Each is a share of the way to an end of its range. `seed` is that of the sensors' noise, and
-    `excess` the half-widths by which an output may pass a limit.
+    `excess` the half-widths by which an output may pass a limit. The noise lasts for the share
+    `noisy` of a hold, so that what swings at its end is the loop itself.
     """
 
     levels: Array
     seed: int
     excess: float
     hold: int = 0
+    noisy: float = 0.5
 
 
 # A law is chosen on the first, and verified on the second, which leaves it some room. Each starts from the central rest point.
@@ -118,7 +120,7 @@ def simulate(problem: TrackingProblem, law: Law, scenario: Scenario, plant: Rest
     set_points, added = problem.set_points(scenario.levels[:, :3]), _added(problem, scenario)
     set_points[0], deviation = problem.points[0][:k], np.sqrt(frame.system.noise)
     noise = deviation * np.random.default_rng(scenario.seed).standard_normal((len(added), hold, p))
-    noise[:, int(NOISY * hold) :] = 0
+    noise[:, int(scenario.noisy * hold) :] = 0
     y, u = law.kernel(frame).simulate(
         (frame if plant is None else replace(frame, system=plant.system)).plant,
         problem.points[0] if plant is None else plant.point,
