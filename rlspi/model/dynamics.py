@@ -24,7 +24,7 @@ from rlspi.model.options import Options
 from rlspi.model.realisation import realised
 from rlspi.model.refine import TOLERANCE, Estimate, Readings, refine, resampled, whitened
 from rlspi.model.regression import Moments, Regression, choose_terms, transitions
-from rlspi.model.structures import GLANCE_ORDER, LOAD_ROWS, PLAUSIBLE, USUAL_DELAY, Fit, Rows, Search
+from rlspi.model.structures import GLANCE_ORDER, LOAD_ROWS, MOST_ORDER, PLAUSIBLE, USUAL_DELAY, Fit, Rows, Search
 from rlspi.model.system import System
 from rlspi.model.terms import monomials
 from rlspi.model.validation import (
@@ -93,6 +93,7 @@ class Dynamics:
         self.inside = cleaned.subset(inside)
         if subspace.history(self.inside) < 2:
             self.inside = cleaned
+        self.floor = self._floor()
         self.searches = self._searches(first)
         arrivals, gains = map(np.array, zip(*(each.effects() for each in self.searches), strict=True))
         # An output that an input hardly moves says little of when it does.
@@ -122,8 +123,15 @@ class Dynamics:
     def _split(self, horizon: int) -> HeldOut:
         return HeldOut(self.data, self.lead, horizon, least_noise=self.options.least_noise)
 
+    def _floor(self) -> Array | None:
+        """What each sensor lacks of the least noise, if any does."""
+        if not self.options.least_noise:
+            return None
+        lacks = self.options.least_noise**2 - subspace.unexplained(self.cleaned, min(self.lags, MOST_ORDER))
+        return np.sqrt(lacks.clip(0)) if lacks.max() > 0 else None
+
     def _rows(self, data: Segments, features: Array | None = None) -> Rows:
-        return Rows(data, features, self.options.least_noise, LONGEST_DELAY // self.options.rate)
+        return Rows(data, features, self.floor, LONGEST_DELAY // self.options.rate)
 
     def _searches(self, first: Regression) -> list[Search]:
         if self.p == 1:
@@ -164,7 +172,7 @@ class Dynamics:
         return self._finished(best, self.split)
 
     def _readings(self, delays: Indices, skip: int = 0) -> Readings:
-        return Readings.of(self.data, delays, self.cleaned.outputs, self.reach, self.split.held, skip)
+        return Readings.of(self.data, delays, self.cleaned.outputs, self.reach, self.split.held, skip, self.floor)
 
     def _refined(self, estimate: Estimate) -> Estimate:
         self.tried.append(self.refine(estimate))
@@ -288,7 +296,8 @@ class Dynamics:
                     latest = refine(start, usual.deviance + PLAUSIBLE / usual.counted.size)
                     loss = (latest.deviance - usual.deviance) * latest.counted.size
                     self.tried.append(latest)
-                    if loss < 0:
+                    # A smooth input suits any dead time, so a longer one must be clearly likelier.
+                    if loss < -PLAUSIBLE / 2 * (sign > 0):
                         best, step = latest, 1
                     elif loss < PLAUSIBLE:
                         step *= 2
@@ -324,7 +333,7 @@ class Dynamics:
         rows = FINAL_WORK // (self.p * (int(trained.free.sum()) + system.order))
         data = self.everything.liveliest(rows) if rows > len(self.data) else self.data
         guesses = self.cleaned.outputs if data is self.data else data.outputs
-        final = self.refine(trained.reweighed(Readings.of(data, system.delays, guesses, self.reach)))
+        final = self.refine(trained.reweighed(Readings.of(data, system.delays, guesses, self.reach, floor=self.floor)))
         # Curved terms may lose their track on rows that they have not met.
         is_lost = not final.deviance < trained.deviance + LOST
         if is_lost or (is_free_run and not runs_soundly(final.system, self.data)):
@@ -357,11 +366,11 @@ class Dynamics:
         if subspace.history(half) < 2 or half.usual_length < 2 * self.lead:
             return None
         if not is_searched:
-            readings = Readings.of(half, final.system.delays, half.outputs, self.reach)
+            readings = Readings.of(half, final.system.delays, half.outputs, self.reach, floor=self.floor)
             return plausible.summary(self.refine(final.reweighed(readings)))
         whole = self.searches[0].best
         order, delay = whole.structure.order, max(whole.structure.delays)
-        rows = Rows(half, None, self.options.least_noise, 2 * (delay + USUAL_DELAY), order + 1)
+        rows = Rows(half, None, self.floor, 2 * (delay + USUAL_DELAY), order + 1)
         if delay > rows.longest_delay or order > rows.most_order:
             return None
         if (search := Search(rows).run(0)).effects()[1].min() < PLAUSIBLE:

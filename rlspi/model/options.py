@@ -13,7 +13,7 @@ class Options:
         zeros: Where the user's own zero of each variable lies, or None to allow no ramps.
         may_run_free: Whether the free run may be fitted, in place of the errors one step ahead.
         local_degree: Terms in a few variables may reach this, if it is above `top_degree`.
-        least_noise: The prior on the sensors: motion that is far smaller earns no state or term.
+        least_noise: The prior on the sensors, which none is taken to be better than.
         with_halves: Whether each half of the rows is to be fitted alone too.
         rate: The rows are one in this many of the user's.
     """

@@ -15,6 +15,7 @@ from rlspi._ext.gram import extent, products
 from rlspi._threads import both
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
+from rlspi.model.noise_floor import NoiseFloor
 from rlspi.model.regression import even_draws
 from rlspi.model.robust import LEAST_FREE_OUTLIER, noise, outlier_limit, variance
 from rlspi.model.subspace import HIDDEN_SIZE
@@ -53,6 +54,7 @@ class Readings:
         rows: Those that are fitted.
         weights: On each row's errors: those of the step that led to it.
         box: Of the outputs and inputs, held-out ones too.
+        floor: The noise that each sensor is taken to have beyond what it shows, if any.
     """
 
     data: Segments
@@ -63,6 +65,7 @@ class Readings:
     rows: Indices
     weights: Array
     box: Array
+    floor: Array | None = None
 
     @classmethod
     def of(
@@ -73,6 +76,7 @@ class Readings:
         box: Array,
         held: NDArray[np.bool_] | bool = False,
         skip: int = 0,
+        floor: Array | None = None,
     ) -> Readings:
         """`guesses` are the outputs without their spikes. Each span skips its dead time, or more."""
         skip = max(skip, int(delays.max()))
@@ -83,7 +87,7 @@ class Readings:
         inputs, p = data.delayed(delays), outputs.shape[1]
         box = np.c_[box[:, :p], _hull(box[:, p:], extent(inputs, rows))]
         weights = np.roll(data.weights, 1)[:, None].repeat(p, 1)
-        return cls(data, inputs, spans, outputs, steps, rows, weights, box)
+        return cls(data, inputs, spans, outputs, steps, rows, weights, box, floor)
 
     @cached_property
     def step_shares(self) -> Array:
@@ -143,6 +147,8 @@ class Estimate:
         self.states, self.errors, self.used = self.observer.run(
             outputs, readings.inputs, readings.spans, first, self.weighing.gate
         )
+        self.floor = None if readings.floor is None else NoiseFloor(system, readings.floor)
+        self._added = self.floor.variance if self.floor else np.zeros(system.outputs)
         # Column by column, as NumPy is slow along a short axis.
         self.counted = np.asfortranarray(
             (self.errors * self.weighing.weights).take(readings.rows, 0)
@@ -153,7 +159,7 @@ class Estimate:
         """It is about the number of readings, when the model's noise is right."""
         limit = self.weighing.limit
         each = np.log1p(np.square(self.counted / limit))
-        return float(each.sum(0) @ (limit**2 / self.system.noise))
+        return float(((each.sum(0) * limit**2 + len(each) * self._added) / self.system.noise).sum())
 
     @property
     def is_corrected(self) -> bool:
@@ -163,8 +169,8 @@ class Estimate:
     @cached_property
     def noise(self) -> Array:
         if self.is_corrected:
-            return noise(self.counted)
-        return variance(self.counted, LEAST_FREE_OUTLIER)
+            return noise(self.counted) + self._added
+        return variance(self.counted, LEAST_FREE_OUTLIER) + self._added
 
     @cached_property
     def deviance(self) -> float:
@@ -254,6 +260,9 @@ class Linearised:
                 stretch = np.sqrt(squares / self.sums.diagonal())
                 self.sums *= stretch * stretch[:, None]
                 self.sums[-1] = self.sums[:, -1] = self.pulls[0]
+            if at.floor:
+                own, more = at.floor.normal_equations(at.free, len(at.counted) / at.system.noise)
+                self.sums[np.ix_(own, own)] += more
         self.is_finite, self.diagonal = np.isfinite(self.sums).all(), self.sums.diagonal()[:-1] + 1
 
     def solve(self, damping: float, right: Array) -> Array:

@@ -45,13 +45,13 @@ def runs_backwards(data: Segments, options: Options) -> bool:
         return False
     if subspace.has_feedback(turned, lags):
         # In reverse, a controller's next actions would give the reading away.
-        given, other = (subspace.deviance(each, lags, CONTROLLER_LAGS) for each in (data, turned))
+        given, other = (np.log(subspace.unexplained(each, lags, CONTROLLER_LAGS)).mean() for each in (data, turned))
     else:
         given, other = (Search(Rows(each)).glance().best.score / len(data) for each in (data, turned))
     if other > given - BACKWARDS:
         return False
     # Straight lines may suit a curved plant better in reverse, so the whole search has the last word.
-    noises = (search(each, options).system.noise + options.least_noise**2 for each in (data, turned))
+    noises = (search(each, options).system.noise for each in (data, turned))
     given, other = (float(np.log(each).mean()) for each in noises)
     return other < given - BACKWARDS
 

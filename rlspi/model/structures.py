@@ -39,7 +39,7 @@ FIRST_DELAYS, FIRST_ROOT, FRESH_ORDERS, GLANCE_ORDER = (0, 3, 8), 0.85, 2, 3
 NEW_ROOTS = 0.6, 0.97
 # The search looks this many orders past the best, and makes up to this many fits.
 PATIENCE, MOST_FITS = 2, 240
-# The response to the impulse that stands for `least_noise` is followed for up to this many rows.
+# The response to the impulse that stands for a noise floor is followed for up to this many rows.
 IMPULSE_ROWS = 1024
 # A load can be told from a trial's starting state only in trials of this many rows.
 LOAD_ROWS = 150
@@ -81,7 +81,7 @@ class Fit:
 class Rows:
     """The signals of `data` as the kernel reads them, with each trial's first row held before it.
 
-    `features` are further functions of each row, which stand beside the constant. `least_noise` is
+    `features` are further functions of each row, which stand beside the constant. `floor` is
     a prior: the loss gains what white noise of that size on each sensor would add to it.
 
     Attributes:
@@ -94,7 +94,7 @@ class Rows:
         self,
         data: Segments,
         features: Array | None = None,
-        least_noise: float = 0,
+        floor: Array | None = None,
         longest_delay: int = LONGEST_DELAY,
         most_order: int = MOST_ORDER,
     ) -> None:
@@ -113,9 +113,9 @@ class Rows:
         self.trials, self.count = len(spans), int((lengths - 1).sum())
         # White noise has the spectrum of an impulse: one for each output, in a trial of its own.
         length = min(usual, IMPULSE_ROWS) + pad
-        impulses = np.zeros((self.outputs * bool(least_noise), pad + length, table.shape[1]))
-        for i, trial in enumerate(impulses):
-            trial[2 * pad, i] = least_noise * self.count**0.5
+        impulses = np.zeros((0 if floor is None else self.outputs, pad + length, table.shape[1]))
+        if floor is not None:
+            impulses[:, 2 * pad, : self.outputs] = np.diag(floor) * self.count**0.5
         stops = len(table) + (pad + length) * np.arange(1, 1 + len(impulses))
         self._impulses = np.c_[stops - length, stops]
         self.levels = np.ascontiguousarray(np.vstack([table, *impulses]).T)

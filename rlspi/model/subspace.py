@@ -104,12 +104,13 @@ def answering_inputs(data: Segments) -> NDArray[np.bool_]:
     return np.asarray((is_sure & (2 * np.abs(now) > np.abs(later))).any(1))
 
 
-def deviance(data: Segments, lags: int, skipped: int) -> float:
-    """The mean logarithm of the variance that the past leaves, without that many of its inputs."""
+def unexplained(data: Segments, lags: int, skipped: int = 0) -> Array:
+    """The variance of each output that the past leaves, without that many of its latest inputs."""
     rows, (p, m) = data.origins(lags - 1), (data.outputs.shape[1], data.inputs.shape[1])
     past = _lagged(data.outputs, lags), _lagged(data.inputs, lags)[:, skipped * m :]
     factor = np.linalg.cholesky(_gram(data.weights, rows, *past, data.outputs[1:]))
-    return 2 * float(np.log(factor.diagonal()[-p:]).mean())
+    variances: Array = np.square(factor[-p:, -p:]).sum(1) / len(rows)
+    return variances
 
 
 def memory(data: Segments, errors: Array, lags: int) -> float:

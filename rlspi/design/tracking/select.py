@@ -30,7 +30,7 @@ from rlspi.policy.tracking_law import TrackingLaw
 # weight has chosen the cost, and gets the second.
 AVERSION, AVERSION_IF_GIVEN = 3.0, 0.02
 # The move weight unless one is given, and the factors by which it is raised if it gives no law.
-MOVE_WEIGHT, DETUNING, DETUNING_IF_GIVEN = 0.01, (1, 10, 100), (1, 3, 10)
+MOVE_WEIGHT, DETUNING, DETUNING_IF_GIVEN = 0.01, (1, 10, 100, 1000), (1, 3, 10)
 # How far the load is taken to drift in a step, over the sensors' noise.
 DRIFTS = np.geomspace(1e-4, 30, 32)
 # Margins say little of a limit or a curve, so with those this many observers are simulated for each gain.
