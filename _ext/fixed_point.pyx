@@ -21,6 +21,10 @@ from rlspi.capi cimport DUE
 
 import numpy as np
 
+cdef enum:
+    # `is_calm`, once the trial has come to rest and goes on only to be scored.
+    RUNNING_OUT = 2
+
 
 cdef struct Trial:
     # The discounted sum of rewards, and the discount of what follows, which is 0 after an ending.
@@ -36,6 +40,9 @@ cdef struct Rules:
     # A sample weighs 1 / (floor + |(x, u)|^2). A state within `radius` of the target has settled,
     # and one over `jump` from the last starts a new trial.
     double discount, floor, radius, jump, trip_radius
+    # A calm trial stands for this many steps. It may stop sooner once the rest of them, at the
+    # present reward, would add under this share to its return.
+    double endurance, negligible
     bint has_calm_trials
 
 
@@ -103,12 +110,16 @@ cdef class FixedPointLearner(EpsilonLearner):
             self.ends[n + i] = (x_next[i] - self.centre[i]) * self.per_unit[i]
             distance = max(distance, fabs(self.ends[n + i]))
         if trial.steps == 0:
-            trial.earned, trial.weight, trial.calm, self.round.stayed = 0, 1, self.round.is_calm, 0
+            trial.earned, trial.weight, self.round.stayed = 0, 1, 0
+            trial.calm = self.round.is_calm != 0
         trial.earned += trial.weight * reward
         trial.weight *= 0 if terminated else self.rules.discount
         trial.steps += 1
         # A stray reading sets the count back a little, and a swing past the target gains nothing.
         self.round.stayed = max(self.round.stayed + (1 if distance < self.rules.radius else -8), 0)
+        if self.round.stayed >= self.round.dwell and self.is_still_earning(reward):
+            self.round.is_calm = RUNNING_OUT
+            self.round.stayed -= min(self.round.dwell / 2, self.rules.endurance - trial.steps)
         trial.failed = not is_within(x_next, self.reach, self.reach + n, n) or (
             terminated and distance > self.rules.trip_radius
         )
@@ -119,6 +130,12 @@ cdef class FixedPointLearner(EpsilonLearner):
             trial.calm or trial.steps < self.rules.trial_length or self.is_astray()
         ):
             self.close_trial()
+
+    cdef inline bint is_still_earning(self, double reward) noexcept nogil:
+        """V knows nothing of an offset or a slow drift within the radius, so those are run out."""
+        cdef Trial *trial = self.trial
+        cdef double rest = trial.weight * fabs(reward) * (self.rules.endurance - trial.steps)
+        return trial.calm and rest > self.rules.negligible * fabs(trial.earned)
 
     cdef inline bint is_astray(self) noexcept nogil:
         """A trial that has left the bounds is followed, to see whether it comes back."""
@@ -166,7 +183,7 @@ cdef class FixedPointLearner(EpsilonLearner):
         cdef int n = self.states, i
         cdef bint inside = True
         cdef double distance = 0
-        if not Learner.admit(self, sample, choice):
+        if not Learner.admit(self, sample, choice) or self.round.is_calm == RUNNING_OUT:
             return False
         for i in range(n):
             distance = max(distance, fabs(sample[i * LANES]))

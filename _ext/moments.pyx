@@ -69,6 +69,8 @@ cdef class MomentLearner(Learner):
     cdef double *alive
     # For this many more steps, trials have a length of their own.
     cdef public int64_t long_steps, long_trial
+    # If not 0, the policy is under test: trials have this length, and no noise. It is never saved.
+    cdef public int64_t test_length
 
     def configure(
         self, Polynomials phi, start, index, middle, double forgetting, Supervisor supervisor
@@ -118,6 +120,8 @@ cdef class MomentLearner(Learner):
         """Uniform noise, mostly fresh at each step but now and then held, to move slow plants."""
         cdef double noise
         cdef int j
+        if self.test_length:
+            return
         # Bounds far wider than the plant can take would otherwise blow up every step.
         if self.adaptive:
             self.tally.gain *= 0.5 if self.blow_ups > self.tally.blow_ups else RECOVERY
@@ -132,7 +136,9 @@ cdef class MomentLearner(Learner):
             u[j] += self.exploration[j] * (self.tally.gain if self.adaptive else 1) * noise
 
     cdef bint ends_trial(self, int64_t age, bint is_time, bint is_over) noexcept nogil:
-        if self.long_steps > 0:
+        if self.test_length:
+            is_time = age >= self.test_length
+        elif self.long_steps > 0:
             self.long_steps, is_time = self.long_steps - 1, age >= self.long_trial
         return is_time or is_over
 

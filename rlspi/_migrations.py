@@ -6,7 +6,8 @@ import numpy as np
 
 from rlspi._archive import Arrays
 from rlspi._validation import as_positive, check_finite
-from rlspi.agents.takeover import OFFSET, SPREAD, new_supervisor
+from rlspi.agents.takeover import SPREAD, new_supervisor
+from rlspi.design.outcome import OFFSET
 from rlspi.task import Task
 
 # A version 1 policy passed on this share of the bounds, and settled within this many steps.

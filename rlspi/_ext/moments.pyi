@@ -8,6 +8,7 @@ from rlspi._validation import Array, Indices
 class MomentLearner(Learner):
     long_steps: int
     long_trial: int
+    test_length: int
     def configure(
         self,
         phi: Polynomials,

@@ -155,8 +155,8 @@ class Agent:
         Args:
             plant: What to drive.
             steps: How long.
-            improve: False leaves out the closing improvement of `RLSPI`, and its error, so that a
-                run made in pieces equals an unbroken one.
+            improve: False leaves out the closing improvement of `RLSPI`, its test on the plant and
+                its error, so that a run made in pieces equals an unbroken one.
             checkpoint: A file to save to every `checkpoint_every` steps, and at the end.
             progress: Whether a long run shows a bar, on a terminal only.
 
@@ -180,9 +180,10 @@ class Agent:
             if core.age >= 0 and not plant.can_resume(core.buffers()["state"].copy()):
                 core.age = -1
             try:
-                in_chunks(advance, steps, progress)
                 if improve:
-                    self._conclude()
+                    self._run_and_conclude(advance, steps, progress)
+                else:
+                    in_chunks(advance, steps, progress)
             finally:
                 if checkpoint is not None:
                     self.save(checkpoint)
@@ -292,6 +293,11 @@ class Agent:
     def _on_schedule(self) -> None:
         """The kernel has asked for Python."""
         raise NotImplementedError
+
+    def _run_and_conclude(self, advance: Callable[[int], int], steps: int, progress: bool) -> None:
+        """`advance(most)` drives the plant, and returns how many steps it took."""
+        in_chunks(advance, steps, progress)
+        self._conclude()
 
     def _conclude(self) -> None:
         """End `learn` or `fit`."""

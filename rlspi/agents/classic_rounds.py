@@ -14,9 +14,10 @@ from rlspi._ext.learner import NEVER
 from rlspi._ext.rls import Recursion
 from rlspi._validation import Array, as_count, as_positive
 from rlspi.agents.base import seeds
-from rlspi.agents.classic_earnings import COVER, Earnings
+from rlspi.agents.classic_earnings import COVER, MARGIN, Earnings
 from rlspi.agents.classic_values import COVARIANCE, Bases, Evaluation, Regression
-from rlspi.agents.takeover import CAUSES, OFFSET, TOLERANCES, new_supervisor
+from rlspi.agents.takeover import CAUSES, TOLERANCES, new_supervisor
+from rlspi.design.outcome import OFFSET
 from rlspi.errors import DivergenceError
 from rlspi.policy import Policy
 from rlspi.results import Verdict
@@ -36,6 +37,8 @@ CALM_TRIALS, CALM_SHARE, LEAST_CALM = 12, 0.5, 200
 RADIUS = 0.12
 # A window is this many horizons of V, within these limits, and a calm trial at most this many.
 HORIZONS, WINDOWS, MOST_WINDOWS = 2.0, (40.0, 500.0), 10
+# Policies are compared by their returns over at least this many steps.
+ENDURANCE = MOST_WINDOWS * WINDOWS[0]
 # An improvement moves an action by at most this many half-widths, halved for each policy withdrawn
 # in a row. After this many, the best acts again, as its own record may be out of date.
 TRUST, MOST_WITHDRAWN = 0.3, 2
@@ -127,6 +130,8 @@ class Rounds:
                 "discount": task.discount,
                 "floor": SAMPLE_FLOOR,
                 "radius": RADIUS,
+                "endurance": ENDURANCE,
+                "negligible": MARGIN,
                 "longest_astray": LONGEST_ASTRAY,
                 "has_calm_trials": self._has_calm_trials,
             },

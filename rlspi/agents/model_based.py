@@ -7,24 +7,28 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rlspi._chunks import in_chunks
 from rlspi._ext.learner import NEVER
 from rlspi._ext.moments import MomentLearner
 from rlspi._points import spread
 from rlspi._validation import LARGEST, Array, as_count, as_floats, as_rows, check_finite
 from rlspi.agents.base import Agent, reach, seeds
+from rlspi.agents.commissioning import record_runs, steps_for_test
 from rlspi.agents.takeover import Takeover, new_supervisor
 from rlspi.data.sums import TOP_DEGREE, Statistics, choose_degree, layout
+from rlspi.design.acceptance import objection
 from rlspi.design.confirmation import is_confirmed
 from rlspi.design.episodes import OWN
 from rlspi.design.evidence import Evidence
 from rlspi.design.outcome import Candidate, DesignError, Standing
-from rlspi.design.propose import action_values, propose
+from rlspi.design.propose import action_values, must_be_global, propose
+from rlspi.design.regulation import Regulation
 from rlspi.errors import Cause, LearningError
 from rlspi.model import Model
 from rlspi.model.identified import Identified
 from rlspi.model.terms import monomials
 from rlspi.policy import Policy
-from rlspi.policy.laws import PolynomialLaw
+from rlspi.policy.laws import ControlLaw, PolynomialLaw
 from rlspi.results import Verdict
 from rlspi.task import Task
 
@@ -41,6 +45,10 @@ GLOBAL_EXPLORATION = 0.6 * OWN
 # A reward that is known as a function is asked at this many points, and this many more for each
 # quadratic term.
 PROBES, PROBES_PER_TERM = 1024, 3
+NO_STEPS_LEFT = (
+    "A regulator holds the model, but was found with no steps left to test it on the plant. Go on "
+    "learning."
+)
 
 
 class RLSPI(Agent):
@@ -73,6 +81,8 @@ class RLSPI(Agent):
 
     _core: MomentLearner
     _improves_in_fit = False
+    # False near the end of `learn`, once too few steps are left to test one.
+    _may_adopt_regulator = True
 
     def __init__(
         self,
@@ -153,6 +163,8 @@ class RLSPI(Agent):
                     self._initial.law if self._has_initial else None,
                     takeover.incident(statistics.samples, self._memory),
                 )
+                if not self._may_adopt_regulator and _needs_test(evidence, outcome.law):
+                    raise DesignError(Cause.UNPROVEN, NO_STEPS_LEFT, outcome.held)
             except DesignError as error:
                 outcome = error
             model = self._as_model(evidence.latest) if evidence and evidence.latest else None
@@ -311,7 +323,7 @@ class RLSPI(Agent):
 
     def _on_schedule(self) -> None:
         self._heed_supervisor()
-        if self._core.steps >= self._core.due:
+        if self._core.steps >= self._core.due and not self._core.test_length:
             self._reschedule()
             # At rest nothing is admitted, so there is nothing to improve on.
             is_new = not self._verdicts or self._core.samples != self.verdict.samples
@@ -328,6 +340,49 @@ class RLSPI(Agent):
         return is_regulator and is_confirmed(
             model.identified.system, self._layout, self._statistics(), self._task.scaling.box
         )
+
+    def _run_and_conclude(self, advance: Callable[[int], int], steps: int, progress: bool) -> None:
+        """A regulator is designed short of the end, and the steps that are left test it."""
+        core = self._core
+        end, kept = core.steps + steps, steps_for_test(steps, core.steps)
+        in_chunks(advance, steps - kept, progress)
+        try:
+            evidence = self._evidence() if kept else None
+        except DesignError:
+            evidence = None
+        is_exempt = not kept or (evidence is not None and evidence.is_exact)
+        if evidence is not None and not is_exempt and not must_be_global(evidence):
+            if self.improve().passed and _needs_test(evidence, self.policy.law):
+                self._test(evidence, advance, kept)
+        self._may_adopt_regulator = is_exempt
+        try:
+            in_chunks(advance, end - core.steps, progress=False)
+            self._conclude()
+        finally:
+            self._may_adopt_regulator = True
+
+    def _test(self, evidence: Evidence, advance: Callable[[int], int], steps: int) -> None:
+        """Run the regulator that has just passed on the model, and record what came of it."""
+        core, scaling, designed, policy = self._core, self._task.scaling, self.verdict, self.policy
+        length = self._settings["trial_length"]
+        runs = record_runs(core, advance, steps, length, lambda: self.policy is policy)
+        safe = core.buffers()["safe_bounds"].reshape(2, -1)
+        region = scaling.to_scaled(np.clip(designed.region, *safe))
+        problem = Regulation(evidence, scaling.to_scaled(policy.law.centre))
+        with self._improving:
+            found = objection(problem, policy.law, region, runs)
+            with self._takeover.lock:
+                if self.policy is not policy:
+                    return
+                counts = core.steps, core.samples
+                if found is None:
+                    reason = f"{designed.reason} A test of {steps} steps on the plant bore that out."
+                    self._record(
+                        replace(designed, reason=reason, steps=counts[0], samples=counts[1])
+                    )
+                else:
+                    reason = self._takeover.reject(found, core.samples)
+                    self._record(Verdict(False, found.cause, reason, *counts, fit=designed.fit))
 
     def _conclude(self) -> None:
         self._reschedule()
@@ -358,6 +413,11 @@ class RLSPI(Agent):
         if model := {name[6:]: a for name, a in arrays.items() if name.startswith("model/")}:
             sizes = self._task.n_states, self._task.n_actions
             self._model = self._as_model(Identified.from_arrays(model, *sizes))
+
+
+def _needs_test(evidence: Evidence, law: ControlLaw) -> bool:
+    """A global law has its own episodes, and an exact model leaves a test nothing to show."""
+    return isinstance(law, PolynomialLaw) and not evidence.is_exact
 
 
 def _verdict(outcome: Candidate | DesignError, model: Model | None, data: Statistics) -> Verdict:

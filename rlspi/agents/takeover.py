@@ -17,7 +17,7 @@ import numpy as np
 
 from rlspi._ext.moments import MomentLearner
 from rlspi._ext.supervisor import Supervisor
-from rlspi.design.outcome import Challenger, Claim, show
+from rlspi.design.outcome import JITTERS, OFFSET, Challenger, Claim, DesignError, show
 from rlspi.design.verify import Incident
 from rlspi.errors import Cause
 from rlspi.policy import Policy
@@ -39,9 +39,9 @@ TOLERANCES = frozendict(
         "decay": 0.8,
     }
 )
-# A window has at least this many steps. Over it a state may be this many half-widths off on
-# average, plus its jitter, and may swing by this many, plus this many times its jitter.
-LEAST_WINDOW, OFFSET, SPREAD, JITTERS = 128, 0.05, 0.2, 3.0
+# A window has at least this many steps. Over it a state may swing by this many half-widths,
+# beyond what its noise explains.
+LEAST_WINDOW, SPREAD = 128, 0.2
 # Failures are no chance if the logarithm of the likelihood ratio passes this: odds of 100 to 1.
 PROVEN = 4.6
 # A challenger has the steps of this many whole episodes, before trials are as usual again.
@@ -189,16 +189,25 @@ class Takeover:
         if self._is_challenged:
             self.withdraw()
             return None
+        account = self._account(finding, self._supervisor.report())
+        self._note_incident(CAUSES[finding], account, samples)
+        return CAUSES[finding], f"{account} It is revoked. {self.revoke(finding == 'offset')}"
+
+    def reject(self, objection: DesignError, samples: int) -> str:
+        """Revoke a policy that its acceptance test did not bear out, and give the reason."""
+        if objection.cause == Cause.MISMATCH:
+            self._note_incident(objection.cause, objection.reason, samples)
+        return f"{objection.reason} It is revoked. {self.revoke()}"
+
+    def _note_incident(self, cause: Cause, account: str, samples: int) -> None:
         record, self._revoked = self._supervisor.report(), _unpassed(self.policy)
-        account = self._account(finding, record)
         self._incident = {
-            "cause": CAUSES[finding],
+            "cause": cause,
             "account": account,
-            "start": None if CAUSES[finding] == "mismatch" else record["start"].tolist(),
+            "start": None if cause == Cause.MISMATCH else record["start"].tolist(),
             "samples": samples,
             **{name: record[name] for name in ("was_calm", "failures", "steps")},
         }
-        return CAUSES[finding], f"{account} It is revoked. {self.revoke(finding == 'offset')}"
 
     def _account(self, finding: str, record: dict[str, Any]) -> str:
         task, own = self.policy.task, self._supervisor.buffers()

@@ -5,8 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from rlspi._validation import Array
-from rlspi.data.segments import Segments
+from rlspi.data.segments import Segments, breaks
 from rlspi.data.sums import Layout, Statistics
+from rlspi.design.confirmation import UNEXPLAINED
 from rlspi.design.manifold import Manifold
 from rlspi.design.outcome import DesignError
 from rlspi.errors import Cause
@@ -81,6 +82,18 @@ class Evidence:
             )
         self.latest = self._models[smooth]
         return self.latest
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether each next state follows from the state and the action, by a polynomial."""
+        return self._regression.unexplained <= UNEXPLAINED
+
+    @cached_property
+    def firsts(self) -> Array:
+        """The states in which real episodes began."""
+        rows, n = self.statistics.rows, self.task.n_states
+        firsts: Array = rows[np.roll(breaks(rows, n), 1), :n]
+        return firsts
 
     @cached_property
     def manifold(self) -> Manifold:

@@ -11,7 +11,8 @@ from rlspi.model.terms import Terms
 
 # Two steady states this close, in half-widths, count as the same.
 TOLERANCE = 0.03
-# Curvature is measured over this many half-widths. Across a kink, slopes are too.
+# Curvature is measured over this many half-widths. Across a kink, slopes are too, so that they are
+# those of one smooth function, which has a point of balance.
 SMOOTH_STEP, KINK_STEP = 1e-3, 0.03
 # The search starts from the middle and this many more points, over this share of the bounds.
 STARTS, SHARE = 8, 0.6
@@ -42,7 +43,9 @@ class Derivatives:
             partials[..., -1, :],
         )
         if has_kinks:
-            self._slopes = (above + below)[..., variable, np.arange(len(variable))] / 2
+            ends = terms.features(around.reshape(-1, size)).reshape(*around.shape[:-1], -1)
+            rise = ends[..., variable, self._term] - ends[..., size + variable, self._term]
+            self._slopes = rise / (2 * self._step)
         self._values, self._bends = terms.features(point), (above - below) / (2 * self._step)
         self._variable = np.eye(size)[variable]
 
@@ -106,6 +109,7 @@ def _descend(
     """
     n, size = problem.n, points.shape[1]
     stiffness = np.where(np.arange(size) < n, *STIFFNESS)
+    longest, last = np.full((len(points), 1), LONGEST_STEP), 0 * points
     for _ in range(ITERATIONS):
         values, jacobian, hessian = Derivatives(terms, points).of(weights)
         pressed = stiffness * ((points < box[0] + ROUNDING) | (points > box[1] - ROUNDING))
@@ -113,7 +117,10 @@ def _descend(
         gradient = jacobian[:, n] + stiffness * (points - points.clip(*box))
         step = newton_step(hessian, gradient, jacobian[:, :n], values[:, :n], problem.discount)
         length = np.abs(step).max(1, keepdims=True)
-        points = points + step / np.maximum(1, length / LONGEST_STEP)
+        # Newton's method jumps to and fro across a kink, so a step back is held to a bisection.
+        longest[((step * last).sum(1, keepdims=True) < 0) & (length > longest / 2)] /= 2
+        last = step / np.maximum(1, length / longest)
+        points = points + last
         points = points.clip(problem.box[0] - FURTHEST, problem.box[1] + FURTHEST)
         if length.max() < SHORTEST_STEP:
             break

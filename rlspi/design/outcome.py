@@ -6,6 +6,10 @@ from rlspi._validation import Array
 from rlspi.errors import Cause
 from rlspi.policy.laws import ControlLaw
 
+# On the real plant a state may rest this many half-widths off, and stray this many standard
+# deviations of its noise.
+OFFSET, JITTERS = 0.05, 3.0
+
 
 class DesignError(Exception):
     """No policy passed. `cause` is one word, and `reason` says what to change."""

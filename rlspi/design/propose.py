@@ -1,5 +1,6 @@
 """Choose the kind of policy that the task calls for: a regulator, or a global one."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from rlspi._validation import Array
@@ -20,7 +21,7 @@ def propose(
     incident: Incident | None,
 ) -> Candidate:
     """The best policy that passes. `initial` is the user's."""
-    if _must_be_global(evidence):
+    if must_be_global(evidence):
         return global_policy.propose(evidence, standing, initial, incident)
     if evidence.states_are_tied:
         raise DesignError(
@@ -30,8 +31,7 @@ def propose(
             "policy. Or remove the dependent states, or excite them apart.",
         )
     try:
-        problem = Regulation(evidence)
-        return verify(problem, regulator.design(problem, standing.learned), initial, incident)
+        return _regulator(Regulation(evidence), standing, initial, incident)
     except DesignError as first:
         # A discount that prefers drifting away does so for a global policy too.
         if not _may_be_global(evidence) or first.cause == Cause.DISCOUNT:
@@ -47,11 +47,28 @@ def propose(
             raise (second if second.cause == Cause.REWARD else first) from None
 
 
+def _regulator(
+    problem: Regulation, standing: Standing, initial: ControlLaw | None, incident: Incident | None
+) -> Candidate:
+    """For all that the data covers or, failing that, for where the episodes begin."""
+    law = regulator.design(problem, standing.learned)
+    if problem.trial(law).held < problem.required and (easier := problem.narrowed()):
+        problem, law = easier, regulator.design(easier, standing.learned)
+    try:
+        return verify(problem, law, initial, incident)
+    except DesignError as error:
+        # The best law for one model may have too little margin for the others.
+        for other in regulator.alternatives(problem) if error.cause == Cause.UNCERTAIN else ():
+            with suppress(DesignError):
+                return verify(problem, other, initial, incident)
+        raise
+
+
 def action_values(evidence: Evidence, law: ControlLaw, z: Array) -> Array:
     """Q of a law at the scaled rows (x, u)."""
     task = evidence.task
     is_global = isinstance(law, NetworkLaw | LookaheadLaw) and task.discount < 1
-    if is_global or _must_be_global(evidence):
+    if is_global or must_be_global(evidence):
         return Reaching(evidence, evidence.global_model).action_values(law, z)
     return Regulation(evidence, task.scaling.to_scaled(law.centre)).action_values(law, z)
 
@@ -60,7 +77,7 @@ def _may_be_global(evidence: Evidence) -> bool:
     return evidence.task.discount < 1 and evidence.task.equilibrium is None
 
 
-def _must_be_global(evidence: Evidence) -> bool:
+def must_be_global(evidence: Evidence) -> bool:
     """Whether the task is discounted, and is plainly not one of holding a steady state."""
     if evidence.task.discount < 1 and evidence.states_are_tied:
         return True

@@ -11,7 +11,6 @@ from rlspi._ext.poly import Polynomials
 from rlspi._ext.rollout import Rollout
 from rlspi._points import spread
 from rlspi._validation import Array, Indices
-from rlspi.data.segments import breaks
 from rlspi.design.evidence import Evidence
 from rlspi.design.outcome import Candidate, Claim, DesignError, show
 from rlspi.design.problem import OUTWARD, ControlProblem, Runs, Trial
@@ -170,16 +169,9 @@ class Reaching(ControlProblem):
         return _far_apart(self.visited, min(TRAINING_STARTS, len(self.visited) // 2))
 
     @cached_property
-    def _firsts(self) -> Array:
-        """The states in which real episodes began."""
-        rows = self.evidence.statistics.rows
-        firsts: Array = rows[np.roll(breaks(rows, self.p), 1), : self.p]
-        return firsts
-
-    @cached_property
     def training_starts(self) -> Array:
         states = self.visited[self._spread_out]
-        firsts = _evenly(self._firsts, int(FIRSTS * len(states)))
+        firsts = _evenly(self.evidence.firsts, int(FIRSTS * len(states)))
         return self.initial_conditions(np.vstack([states, firsts]))
 
     @cached_property
@@ -195,11 +187,11 @@ class Reaching(ControlProblem):
             (np.abs(2 * x - low - high) / (high - low))[:, self.evidence.manifold.free].max(
                 1, initial=0
             )
-            for x in (self.visited, self._firsts)
+            for x in (self.visited, self.evidence.firsts)
         )
         inner, firsts = (
             self.visited[out <= (most := np.median(out[self._spread_out]))],
-            self._firsts,
+            self.evidence.firsts,
         )
         firsts = _evenly(firsts[first_out <= most], int(FIRSTS * STARTS))
         states = inner[::-1][_far_apart(inner[::-1], STARTS - len(firsts))]

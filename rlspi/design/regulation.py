@@ -4,8 +4,10 @@ A reward may have a slope there, which the costate balances. Adding the costate 
 state to the cost removes that slope, and changes every policy's return alike.
 """
 
+import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -16,10 +18,10 @@ from rlspi._monomials import graded
 from rlspi._points import spread
 from rlspi._riccati import Linear, lyapunov, solve_riccati
 from rlspi._validation import Array
-from rlspi.design import diagnose, lqr
+from rlspi.design import diagnose, lqr, spikes
 from rlspi.design.evidence import Evidence
 from rlspi.design.operating_point import Derivatives, convex, costate_map, find_operating_point
-from rlspi.design.outcome import Candidate, Claim, DesignError, show
+from rlspi.design.outcome import JITTERS, OFFSET, Candidate, Claim, DesignError, show
 from rlspi.design.problem import OUTWARD, ControlProblem, Runs, Trial
 from rlspi.errors import Cause
 from rlspi.policy.laws import ControlLaw, PolynomialLaw
@@ -29,6 +31,8 @@ from rlspi.policy.laws import ControlLaw, PolynomialLaw
 COVER, STARTS, OTHER_POINTS = 0.7, 64, 10_000
 # Samples seldom fall at the very edge of what they cover, so it is wider by this share.
 EDGE = 0.1
+# It takes this many episodes to show where they begin.
+LEAST_EPISODES = 16
 # A run has converged within this share of the region. One that the linear loop says is still on
 # its way may be this many times further out than that loop puts it.
 RADIUS, SLOW_SLACK = 0.02, 1.5
@@ -61,6 +65,7 @@ class Regulation(ControlProblem):
         drift: The change in state there by the model, which is taken out.
         region: The box of measured states that the data covers, within the bounds.
         typical: The usual size of the cost.
+        spikes: The size of each spike in the stored readings.
     """
 
     required = 1.0
@@ -106,7 +111,47 @@ class Regulation(ControlProblem):
         self.region = OUTWARD * np.maximum(
             OUTWARD * self.region.clip(*self.limits[:, :p]), OUTWARD * self.point[:p]
         )
-        self.size = float(np.ptp(self.region, axis=0).max() / 2)
+        self.spikes, self.is_narrowed = spikes.sizes(self), False
+
+    @property
+    def size(self) -> float:
+        return float(np.ptp(self.region, axis=0).max() / 2)
+
+    def narrowed(self) -> Self | None:
+        """The same problem, from where the plant's episodes begin; None if that is no easier.
+
+        The data of a plant that falls over is mostly of states that nothing could save.
+        """
+        firsts, rest = self.evidence.firsts, self.point[: self.p]
+        if len(firsts) < LEAST_EPISODES or (firsts.std(0) < JITTERS * self.system.noise**0.5).all():
+            return None
+        # An even spread reaches the root of 3 standard deviations.
+        box = firsts.mean(0) - rest + OUTWARD * np.sqrt(3) * firsts.std(0)
+        wanted = rest + OUTWARD * np.maximum(OUTWARD * box, OFFSET) / COVER
+        easier = self._copy()
+        easier.region, easier.cover, easier.is_narrowed = wanted.clip(*self.region), COVER, True
+        is_smaller = np.ptp(easier.region, axis=0).sum() < COVER * np.ptp(self.region, axis=0).sum()
+        if not is_smaller or (easier.baseline(easier.no_control).runs.sides < 0).all():
+            return None
+        return easier
+
+    def surcharged(self, price: float) -> Self:
+        """The same problem, with du' H du times `price` added to the cost. H is the LQR's."""
+        dearer, n, extra = self._copy(), self.n, price * self.linear.curvature
+        terms, moves = self.terms, spread(POINTS_PER_TERM * self.m**2, self.m)
+        own = (terms.exponents[:, n : n + self.m].sum(1) == terms.degrees) & (terms.degrees <= 2)
+        features = terms.features(self.point + np.pad(moves, ((0, 0), (n, 0))))[:, own]
+        dearer.weights[n, own] += np.linalg.lstsq(features, (moves @ extra * moves).sum(1))[0]
+        dearer.hessian = self.hessian + 2 * np.pad(extra, (n, 0))
+        return dearer
+
+    def _copy(self) -> Self:
+        """With nothing derived from the cost or the region."""
+        other = copy.copy(self)
+        for derived in ("dynamics", "rollout", "state_feedback", "linear", "horizon"):
+            vars(other).pop(derived, None)
+        other.weights, other._tried, other._starts = self.weights.copy(), None, {}
+        return other
 
     def _whole(self, point: Array) -> Array:
         order, (outputs, action) = self.model.system.order, np.split(point, [self.p])
@@ -208,6 +253,12 @@ class Regulation(ControlProblem):
         cost[: self.n, : self.n] = self.state_feedback[1][: self.n, : self.n]
         return cost
 
+    def bryson_cost(self) -> Array:
+        """The cost matrix of Bryson's rule, which heeds the bounds alone, whatever the reward."""
+        cost = np.zeros((self.n + self.m, self.n + self.m))
+        cost[self.measured, self.measured] = self.typical
+        return cost
+
     def overall_cost(self) -> Array:
         """The cost matrix that fits the cost all over the bounds, walls and dead bands included."""
         n, p, size = self.n, self.p, len(self.measured)
@@ -263,9 +314,16 @@ class Regulation(ControlProblem):
     def closed_loop(self, law: ControlLaw) -> Array:
         return lqr.closed_loop(self.a, self.b, self.scaled_gain(law))
 
+    def jitter(self, law: ControlLaw, noise: Array) -> Array:
+        """The standard deviation of each reading at rest, under innovations of this variance."""
+        shaken = (self.system.gain - self.b @ self.scaled_gain(law)) * np.sqrt(noise)
+        sources = shaken @ shaken.T + self.b @ spikes.action_covariance(self, law) @ self.b.T
+        return np.sqrt(lyapunov(self.closed_loop(law), sources).diagonal()[: self.p] + noise)
+
     def _runs(self, law: ControlLaw, steps: int) -> tuple[Array, Runs, Array]:
         starts = self.starts(STARTS * (1 if self.p < 3 else 2), self.cover, OTHER_POINTS)
         runs = self.run(self.kernel_of(law), starts, steps, RADIUS * self.size)
+        runs = runs._replace(costs=runs.costs + spikes.cost(self, law))
         return starts, runs, np.abs(runs.ends - self.point[: self.n])[:, : self.p].max(1)
 
     def trial(self, law: ControlLaw) -> Trial:
@@ -323,11 +381,10 @@ class Regulation(ControlProblem):
         p, gain, closed = self.p, self.scaled_gain(law), self.closed_loop(law)
         diagnose.check_steady_input(self, closed)
         margins, region = lqr.margins(self.a, self.b, gain), self.covered(self.cover)
-        shaken = (self.system.gain - self.b @ gain) * np.sqrt(self.model.system.noise)
-        jitter = lyapunov(closed, shaken @ shaken.T).diagonal()[:p] + self.model.system.noise
+        jitter = self.jitter(law, self.system.noise)
         slowest = min(WATCHED_TIME_CONSTANTS / (1 - radius(closed)), LONGEST_WATCH)
         settling = max(trial.runs.steps, int(slowest))
-        claim = Claim(region, self.point[:p], True, settling, float(np.sqrt(jitter.max())), margins)
+        claim = Claim(region, self.point[:p], True, settling, float(jitter.max()), margins)
         low, high = self.task.scaling.to_user(region)
         # The target's last digits are rounding, by the measure of its bounds.
         centre = self.centre * (np.abs(self.centre) > ROUNDING * self.task.scaling.half_width)
@@ -336,6 +393,8 @@ class Regulation(ControlProblem):
             f"{len(trial.succeeded)} initial conditions between {show(low)} and {show(high)}. "
             f"Margins: gain {margins[0]:.3g}, delay {margins[1]:.3g} steps."
         )
+        if self.is_narrowed:
+            reason += " That is where episodes begin: no policy was found for all of state_bounds."
         return Candidate(law, reason, float(trial.runs.costs.mean()) * self.cost.scale, 1.0, claim)
 
     def action_values(self, law: ControlLaw, z: Array) -> Array:

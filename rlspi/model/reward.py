@@ -8,7 +8,7 @@ from rlspi._validation import Array
 from rlspi.data.segments import weights_within_bounds
 from rlspi.model.regression import GLOBAL_TERMS, Moments, Regression, choose_terms, row_terms
 from rlspi.model.search import SEARCH_ROWS, Options
-from rlspi.model.terms import Terms
+from rlspi.model.terms import KNOT_SPACING, OPEN, Terms, monomials
 from rlspi.model.validation import EVERY
 
 # A polynomial that leaves less than this share of the reward's variance needs no rival.
@@ -24,6 +24,9 @@ NEAR_GOAL = 0.03
 PASSES = 2
 # A policy runs along a wall, so it is placed this many times more finely than a kink in a model.
 FINENESS = 2
+# Up to this many hinges have free knots, which take this many steps whenever one is added. Their
+# slopes are differences over this many half-widths.
+MOST_HINGES, KNOT_STEPS, NUDGE = 6, 4, 1e-6
 # The fit to stored rows needs this many for each quadratic term.
 ROWS_PER_TERM = 10
 
@@ -88,8 +91,9 @@ def _with_ramps(
     def error(fit: Regression) -> float:
         return float(np.square(held * relative(fit) * (rewards - fit(points))[:, 0]).sum())
 
-    rivals = []
-    for allowed in (terms.has_ramp | (terms.degrees <= 2), True):
+    rivals: list[Regression | None] = [_free_knots(terms, points, rewards, relative(None) * ~held)]
+    is_exact = rivals[0] is not None and rivals[0].unexplained <= SMOOTH
+    for allowed in () if is_exact else (terms.has_ramp | (terms.degrees <= 2), True):
         rival = None
         for _ in range(PASSES):
             moments = Moments.of(terms, points, rewards, relative(rival) * ~held)
@@ -98,3 +102,46 @@ def _with_ramps(
     best = min(filter(None, rivals), key=error)
     is_better = error(best) < CLEAR_GAIN * error(smooth)
     return best.refitted(points, rewards, relative(best)) if is_better else smooth
+
+
+def _free_knots(grid: Terms, points: Array, rewards: Array, weights: Array) -> Regression:
+    """A quadratic and a few hinges, each taken from the grid and then moved to where it fits best.
+
+    A limit seldom lies on the grid. Knots beside it can stand in, but then ripple by more than an
+    action's price, and so decide where the plant rests.
+    """
+    size, same = grid.variables, np.arange(grid.variables)
+    is_hinge = np.abs(grid.ramps[:, 1:]).max(1) >= OPEN
+    hinges = grid.subset(grid.exponents[:, size::2][:, is_hinge].any(1))
+    fit = choose_terms(Moments.of(monomials(size, 2), points, rewards, weights), 2)
+    candidates = weights[:, None] * hinges.features(points)
+    for _ in range(MOST_HINGES):
+        basis = np.linalg.qr(weights[:, None] * fit.terms.features(points))[0]
+        new = candidates - basis @ (basis.T @ candidates)
+        gains = np.square((weights * rewards[:, 0]) @ new) / (np.square(new).sum(0) + SMOOTH)
+        best = hinges.subset(np.arange(len(hinges)) == gains.argmax())
+        terms = Terms.union(size, (fit.terms, same), (best, same))[0]
+        for _ in range(KNOT_STEPS):
+            terms = _moved_knots(terms, points, rewards, weights)
+        fit = choose_terms(Moments.of(terms, points, rewards, weights), 2)
+        if fit.unexplained <= SMOOTH:
+            break
+    return fit
+
+
+def _moved_knots(terms: Terms, points: Array, rewards: Array, weights: Array) -> Terms:
+    """One Gauss-Newton step on the knots of the hinges, of no more than the grid's spacing."""
+    ramps = terms.ramps.copy()
+    rising = ramps[:, 2] >= OPEN
+    knots = np.arange(len(ramps)), np.where(rising, 1, 2)
+    features, target = weights[:, None] * terms.features(points), weights * rewards[:, 0]
+    fitted = np.linalg.lstsq(features, target)[0]
+    slopes = []
+    for knot in zip(*knots, strict=True):
+        nudged = ramps.copy()
+        nudged[knot] += NUDGE
+        moved = weights[:, None] * Terms(terms.exponents, nudged).features(points)
+        slopes.append((moved - features) @ fitted / NUDGE)
+    step = np.linalg.lstsq(np.column_stack([features, *slopes]), target)[0][len(terms) :]
+    ramps[knots] += step.clip(-KNOT_SPACING, KNOT_SPACING)
+    return Terms(terms.exponents, ramps)
