@@ -8,6 +8,7 @@ from rlspi._validation import Array
 from rlspi.data.segments import Segments, breaks
 from rlspi.data.sums import Layout, Statistics
 from rlspi.design.confirmation import UNEXPLAINED
+from rlspi.design.knocks import knocked
 from rlspi.design.manifold import Manifold
 from rlspi.design.outcome import DesignError
 from rlspi.errors import Cause
@@ -76,10 +77,11 @@ class Evidence:
     def model(self, smooth: bool = False) -> Identified:
         """The best model of the data. A smooth one has no ramps."""
         if smooth not in self._models:
-            data = Segments.from_store(self.statistics.rows, self.task.n_states, self._middle)
-            self._models[smooth] = search(
-                data, self._options(smooth), (self._regression, self._reach)
-            )
+            rows, summed = self.statistics.rows, (self._regression, self._reach)
+            if not self.is_exact:
+                rows = rows[~knocked(rows, self.task.n_states)]
+            data = Segments.from_store(rows, self.task.n_states, self._middle)
+            self._models[smooth] = search(data, self._options(smooth), summed)
         self.latest = self._models[smooth]
         return self.latest
 

@@ -394,7 +394,7 @@ class Regulation(ControlProblem):
             f"Margins: gain {margins[0]:.3g}, delay {margins[1]:.3g} steps."
         )
         if self.is_narrowed:
-            reason += " That is where episodes begin: no policy was found for all of state_bounds."
+            reason += " Episodes begin about there; no policy was found for all of state_bounds."
         return Candidate(law, reason, float(trial.runs.costs.mean()) * self.cost.scale, 1.0, claim)
 
     def action_values(self, law: ControlLaw, z: Array) -> Array:

@@ -99,7 +99,8 @@ def _best_law(problem: Regulation, warm_start: ControlLaw | None) -> ControlLaw:
         if problem.trial(law).held >= problem.required:
             return _firm_enough(problem, search, law)
         tried.append(law)
-    for cover in COVERS_NEAR_BOUNDARIES if problem.boundaries and not problem.is_narrowed else ():
+    covers = COVERS_NEAR_BOUNDARIES[: 1 if problem.is_narrowed else None]
+    for cover in covers if problem.boundaries else ():
         problem.cover = cover
         for law in tried:
             if problem.trial(law).held >= problem.required:
