@@ -37,6 +37,8 @@ REACH = 2
 FIRST_IMPROVEMENT = 250
 # These causes say that the data is too poor to judge by, not that a policy is bad.
 NO_EVIDENCE = (Cause.SAMPLES, Cause.EXCITATION)
+# These may only say that the plant rests elsewhere, which is no reason to leave it uncontrolled.
+OFF_TARGET = (Cause.EQUILIBRIUM, Cause.MISFIT)
 # The noise that nobody chose, in half-widths of the actions: at first, and once there is a
 # regulator, as samples near its own actions are then worth the most.
 EXPLORATION, REGULATOR_EXPLORATION = 0.8, 0.4
@@ -177,7 +179,7 @@ class RLSPI(Agent):
                     policy, self._model = Policy(self._task, outcome.law, passed=True), model
                     takeover.adopt(policy, outcome.claim, outcome.open_loop_is_safe)
                 elif takeover.policy.passed and outcome.cause not in NO_EVIDENCE:
-                    sequel = takeover.revoke(is_offset=outcome.cause == Cause.EQUILIBRIUM)
+                    sequel = takeover.revoke(is_offset=outcome.cause in OFF_TARGET)
                     reason = f"{verdict.reason} The learned policy is revoked. {sequel}"
                     verdict = replace(verdict, reason=reason)
                 if outcome.challenger is not None:

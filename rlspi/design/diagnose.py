@@ -7,7 +7,7 @@ from rlspi._points import spread
 from rlspi._validation import Array
 from rlspi.design import lqr
 from rlspi.design.operating_point import TOLERANCE, convex, newton_step
-from rlspi.design.outcome import DesignError, show
+from rlspi.design.outcome import SURE, DesignError, blame, show
 from rlspi.design.problem import Trial
 from rlspi.errors import Cause
 lazy from rlspi.design.regulation import Regulation
@@ -23,8 +23,6 @@ FLAT, WRONG_SIGN, DOWNWARD = 1e-9, 0.8, 0.2
 BETTER, LEAST_CURVATURE = 0.005, 0.05
 # The actions do not reach a mode if they move it by less than this.
 UNREACHED = 1e-7
-# A drift is real beyond this many times the ensemble's spread and the model's held-out error.
-SURE = 2.0
 # The ensemble may leave a state this many half-widths off when the steady input is not declared.
 MOST_OFFSET = 0.05
 # Each state must have been within this many half-widths of its target, or within this many times
@@ -47,10 +45,11 @@ def typical_cost(problem: Regulation) -> float:
             "another. Give one that peaks where the plant should be held.",
         )
     if (costs < 0).mean() > WRONG_SIGN:
-        raise DesignError(
+        raise blame(
             Cause.REWARD,
             "The reward is higher away from the equilibrium than at it. Rewards are maximised: if "
             "this is a cost, change its sign.",
+            problem.reward_doubt,
         )
     return typical
 
@@ -60,11 +59,12 @@ def check_curvature(problem: Regulation) -> None:
     values, vectors = np.linalg.eigh(problem.overall_cost())
     if values[0] < -DOWNWARD * problem.typical:
         worst = problem.task.describe(int(np.abs(vectors[problem.measured, 0]).argmax()))
-        raise DesignError(
+        raise blame(
             Cause.REWARD,
             f"The reward rises as {worst} leaves the equilibrium, so holding it is not "
             "best. Rewards are maximised: if this is a cost, change its sign, and check the sign "
             "of each term.",
+            problem.reward_doubt,
         )
 
 
@@ -92,10 +92,11 @@ def check_stable(problem: Regulation) -> None:
         return
     if _least_reached(problem)[0] < UNREACHED:
         raise unstabilisable(problem)
-    raise DesignError(
+    raise blame(
         Cause.DISCOUNT,
         f"With discount={problem.discount:g}, the optimal policy lets the plant drift away, "
         "because the cost of that comes too late to count. Raise the discount towards 1.",
+        problem.reward_doubt,
     )
 
 
@@ -130,19 +131,14 @@ def _offset_spread(problem: Regulation, closed: Array) -> Array:
 
 
 def _contradiction(problem: Regulation, offset: Array, worst: int) -> DesignError:
-    """A curved model may miss any one point by as much as it misses the samples."""
-    task, p, centre, model = problem.task, problem.p, problem.centre, problem.model
-    error = model.validation.error if model.validation else np.sqrt(model.system.noise)
-    is_plain = model.system.is_linear or (np.abs(problem.drift[:p]) > SURE * error).any()
-    source = "The data" if is_plain else "The identified model, which may be too rough there,"
-    return DesignError(
+    task, p, centre = problem.task, problem.p, problem.centre
+    return blame(
         Cause.EQUILIBRIUM,
-        f"{source} contradicts the equilibrium: x = {show(centre[:p])} does not stay put under "
+        f"The data contradicts the equilibrium: x = {show(centre[:p])} does not stay put under "
         f"u = {show(centre[p:])}, and {task.describe(worst)} would settle "
         f"{offset[worst] * task.scaling.half_width[worst]:.3g} from it. Correct it, or give "
-        "equilibrium=(x_eq, None) to have the steady input found."
-        + " If it is right, narrow the bounds, or gather more data near it."
-        * (not is_plain),
+        "equilibrium=(x_eq, None) to have the steady input found.",
+        problem.model_doubt(problem.drift[:p]),
     )
 
 
@@ -170,11 +166,12 @@ def check_declared(problem: Regulation) -> None:
     moved = step[problem.measured]
     if np.abs(moved).max() > 2 * TOLERANCE and step @ hessian @ step / 2 > BETTER * problem.typical:
         better = centre + unit * moved
-        raise DesignError(
+        raise blame(
             Cause.EQUILIBRIUM,
             f"The reward prefers another steady state to the equilibrium, near x = "
             f"{show(better[:p])}, u = {show(better[p:])}. Make the reward peak at the "
             "equilibrium, or leave equilibrium out to hold the best one.",
+            problem.reward_doubt,
         )
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from rlspi._validation import Array
-from rlspi.data.segments import Segments, breaks
+from rlspi.data.segments import Segments, breaks, weights_within_bounds
 from rlspi.data.sums import Layout, Statistics
 from rlspi.design.confirmation import UNEXPLAINED
 from rlspi.design.knocks import knocked
@@ -14,7 +14,7 @@ from rlspi.design.outcome import DesignError
 from rlspi.errors import Cause
 from rlspi.model import excitation
 from rlspi.model.identified import Identified
-from rlspi.model.regression import GLOBAL_TERMS, Moments, choose_terms, row_terms
+from rlspi.model.regression import GLOBAL_TERMS, MOST_TERMS, Moments, Regression, choose_terms, row_terms
 from rlspi.model.reward import Cost, fit_cost
 from rlspi.model.search import LEAST_ROWS, Options, search, unvalidated
 from rlspi.model.terms import monomials
@@ -77,13 +77,25 @@ class Evidence:
     def model(self, smooth: bool = False) -> Identified:
         """The best model of the data. A smooth one has no ramps."""
         if smooth not in self._models:
-            rows, summed = self.statistics.rows, (self._regression, self._reach)
-            if not self.is_exact:
-                rows = rows[~knocked(rows, self.task.n_states)]
-            data = Segments.from_store(rows, self.task.n_states, self._middle)
-            self._models[smooth] = search(data, self._options(smooth), summed)
+            rows, summed = self.statistics.rows, self._regression
+            if not self.is_exact and (left_out := knocked(rows, self.task.n_states)).any():
+                rows = rows[~left_out]
+                weights = weights_within_bounds(rows[:, : len(self._middle)] - self._middle)
+                summed = self._regression_on(rows, weights, MOST_TERMS)
+            self._models[smooth] = self._search(rows, summed, smooth)
         self.latest = self._models[smooth]
         return self.latest
+
+    def _search(self, rows: Array, summed: Regression, smooth: bool) -> Identified:
+        data = Segments.from_store(rows, self.task.n_states, self._middle)
+        return search(data, self._options(smooth), (summed, self._reach))
+
+    def _regression_on(self, rows: Array, weights: Array, most: int) -> Regression:
+        """In place of that on the sums, which cannot leave a row out."""
+        n, size = self.task.n_states, len(self._middle)
+        points, changes = rows[:, :size].copy(), rows[:, size : size + n] - rows[:, :n]
+        terms = row_terms(points, self._top_degree, None)
+        return choose_terms(Moments.of(terms, points, changes, weights), 1, most=most)
 
     @property
     def is_exact(self) -> bool:
@@ -114,13 +126,8 @@ class Evidence:
         if inside.sum() < max(LEAST_INSIDE * len(rows), LEAST_ROWS):
             return self.model(smooth=True)
         rows = rows[inside]
-        points, changes = rows[:, :size].copy(), rows[:, size : size + n] - rows[:, :n]
-        terms = row_terms(points, self._top_degree, None)
-        fit = choose_terms(
-            Moments.of(terms, points, changes, np.ones(len(rows))), 1, most=GLOBAL_TERMS
-        )
-        data = Segments.from_store(rows, n, self._middle)
-        self.latest = search(data, self._options(smooth=True), (fit, self._reach))
+        fit = self._regression_on(rows, np.ones(len(rows)), GLOBAL_TERMS)
+        self.latest = self._search(rows, fit, smooth=True)
         return self.latest
 
     @cached_property

@@ -4,9 +4,10 @@ import numpy as np
 
 from rlspi._points import spread
 from rlspi._validation import Array
-from rlspi.design.outcome import DesignError, show
+from rlspi.design.outcome import blame, show
 from rlspi.design.problem import ControlProblem
 from rlspi.errors import Cause
+from rlspi.model.identified import Identified
 from rlspi.model.terms import Terms
 
 # Two steady states this close, in half-widths, count as the same.
@@ -57,14 +58,20 @@ class Derivatives:
         return self._values @ weights.T, jacobian, (hessian + hessian.mT) / 2
 
 
+def steady_state(model: Identified, measured: Array) -> Array:
+    """The whole point (x, u) that goes with the measured states and the actions, at rest."""
+    system = model.system
+    outputs, action = np.split(measured, [system.outputs])
+    whole = np.concatenate([model.usual_state(outputs), action.repeat(system.delays), action])
+    return system.with_queue()[0].at_rest(whole, np.arange(system.outputs, system.order))
+
+
 def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) -> Array:
     """The point (x, u) to hold, for the dynamics and the cost that `weights` give."""
     task, n, p, measured = problem.task, problem.n, problem.p, problem.measured
     box, size = problem.box.copy(), problem.n + problem.m
     if task.equilibrium is not None and task.equilibrium[1] is not None:
-        point = np.zeros(size)
-        point[: problem.model.system.order] = problem.model.usual_state(point[:p])
-        return problem.system.at_rest(point, np.arange(p, problem.model.system.order))
+        return steady_state(problem.model, np.zeros(len(measured)))
     offsets = np.vstack([np.zeros(size), spread(STARTS, len(measured)) @ np.eye(size)[measured]])
     middle = box.mean(0)
     starts = middle + SHARE * offsets
@@ -73,11 +80,15 @@ def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) 
         box[:, :p] = starts[:, :p] = 0
     points, merits = _descend(problem, terms, weights, starts, box)
     best = points[np.argmin(merits + TIE * np.square(points - middle).sum(1))]
+    # With no set point, the reward steers the search, and a wild fit to it leads the search astray.
+    doubt = None if task.equilibrium else problem.reward_doubt
     if not np.isfinite(merits).any():
-        raise DesignError(
+        drifts = terms.features(points.clip(*box)) @ weights[:p].T
+        raise blame(
             Cause.EQUILIBRIUM,
             "The identified model has no steady state within the bounds, so there is no "
             "equilibrium to hold. Check the bounds, or gather data nearer to one.",
+            doubt or problem.model_doubt(drifts[np.abs(drifts).max(1).argmin()]),
         )
     if np.abs(best - best.clip(*box)).max() > TOLERANCE:
         where = task.scaling.to_user(best[measured])
@@ -91,10 +102,11 @@ def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) 
         if task.equilibrium and gaps.max(1).min() > TOLERANCE:
             nearest = show(gaps[np.argmin(gaps.max(1))] * task.scaling.half_width[:p])
             reason += f"The data never comes nearer to the set point than {nearest}. "
-        raise DesignError(
+        raise blame(
             Cause.EQUILIBRIUM,
             f"{reason}Gather data that rests near it. If the plant truly cannot hold it, move it "
             "or widen action_bounds.",
+            doubt or problem.model_doubt(np.abs(best - best.clip(*box)).max(keepdims=True)),
         )
     point = np.asarray(best.clip(*box))
     return point

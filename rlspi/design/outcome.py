@@ -9,6 +9,8 @@ from rlspi.policy.laws import ControlLaw
 # On the real plant a state may rest this many half-widths off, and stray this many standard
 # deviations of its noise.
 OFFSET, JITTERS = 0.05, 3.0
+# What a fit shows is real beyond this many times its error.
+SURE = 2.0
 
 
 class DesignError(Exception):
@@ -19,6 +21,17 @@ class DesignError(Exception):
         self.action = action  # the one that the data shows too little of, if that is known
         self.cause, self.reason, self.held = cause, reason, held
         self.challenger: Challenger | None = None
+
+
+def blame(cause: Cause, reason: str, doubt: str | None) -> DesignError:
+    """A refusal that lays the fault on the task, unless there is a `doubt` of the fit behind it."""
+    if doubt is None:
+        return DesignError(cause, reason)
+    return DesignError(
+        Cause.MISFIT,
+        f"The cause is not known, as {doubt}. Narrow the bounds, or gather more data near the "
+        f"target. If the fit is right after all: {reason}",
+    )
 
 
 @dataclass(frozen=True)

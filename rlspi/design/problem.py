@@ -14,9 +14,10 @@ from rlspi._ext.poly import Polynomials
 from rlspi._ext.rollout import Rescaled, Rollout
 from rlspi._validation import Array, Indices
 from rlspi.design.evidence import Evidence
-from rlspi.design.outcome import Candidate, DesignError
+from rlspi.design.outcome import SURE, Candidate, DesignError
 from rlspi.model.identified import Identified
 from rlspi.model.reward import Cost
+from rlspi.model.system import System
 from rlspi.model.terms import Terms
 from rlspi.policy.laws import ControlLaw, PolynomialLaw
 
@@ -128,6 +129,10 @@ class ControlProblem:
         """Whether, on this member of the ensemble, the law does about as it did in `trial`."""
         raise NotImplementedError
 
+    def destabilised_by(self, law: ControlLaw) -> System | None:
+        """An alternative model that the law is known to be unstable on."""
+        return None
+
     def conclude(self, law: ControlLaw, trial: Trial, open_loop: Trial) -> Candidate:
         """What is claimed of a law that has passed so far."""
         raise NotImplementedError
@@ -178,6 +183,25 @@ class ControlProblem:
 
     def _adapt(self) -> None:
         """Follow a change of the weights."""
+
+    @property
+    def reward_doubt(self) -> str | None:
+        """Why the fit to the reward is no ground for blaming the task, if it is not."""
+        left = self.cost.unexplained
+        if SURE**2 * left <= 1 - left:
+            return None
+        return f"the fit to the reward misses {min(left, 1):.0%} of its variance"
+
+    def model_doubt(self, effect: Array) -> str | None:
+        """The same of the model, which shows an effect of this size in each measured state.
+
+        A curved model may miss any one point by as much as it misses the samples.
+        """
+        system, checked = self.model.system, self.model.validation
+        error = checked.error if checked else np.sqrt(system.noise)
+        if system.is_linear or (np.abs(effect) > SURE * error).any():
+            return None
+        return "the identified model may be too rough there"
 
     @cached_property
     def boundaries(self) -> list[Boundary] | None:

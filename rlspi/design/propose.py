@@ -58,7 +58,7 @@ def _regulator(
         return verify(problem, law, initial, incident)
     except DesignError as error:
         # The best law for one model may have too little margin for the others.
-        for other in regulator.alternatives(problem) if error.cause == Cause.UNCERTAIN else ():
+        for other in regulator.other_gains(problem) if error.cause == Cause.UNCERTAIN else ():
             with suppress(DesignError):
                 return verify(problem, other, initial, incident)
         raise

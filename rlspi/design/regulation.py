@@ -20,10 +20,17 @@ from rlspi._riccati import Linear, lyapunov, solve_riccati
 from rlspi._validation import Array
 from rlspi.design import diagnose, lqr, spikes
 from rlspi.design.evidence import Evidence
-from rlspi.design.operating_point import Derivatives, convex, costate_map, find_operating_point
+from rlspi.design.operating_point import (
+    Derivatives,
+    convex,
+    costate_map,
+    find_operating_point,
+    steady_state,
+)
 from rlspi.design.outcome import JITTERS, OFFSET, Candidate, Claim, DesignError, show
 from rlspi.design.problem import OUTWARD, ControlProblem, Runs, Trial
 from rlspi.errors import Cause
+from rlspi.model.system import System
 from rlspi.policy.laws import ControlLaw, PolynomialLaw
 
 # The initial conditions of `verify` cover this share of the region that the data covers. There
@@ -75,9 +82,10 @@ class Regulation(ControlProblem):
         super().__init__(evidence, evidence.model(), evidence.cost())
         n, p, task, weights = self.n, self.p, self.task, self.weights
         self.is_declared = task.equilibrium is not None and task.equilibrium[1] is not None
-        self.point = (
-            find_operating_point(self, self.terms, weights) if point is None else self._whole(point)
-        )
+        if point is None:
+            self.point = find_operating_point(self, self.terms, weights)
+        else:
+            self.point = steady_state(self.model, point)
         self.centre, self.cover = task.scaling.to_user(self.point[self.measured]), COVER
         self._derivatives = Derivatives(self.terms, self.point)
         values, jacobian, _ = self._derivatives.of(weights)
@@ -152,12 +160,6 @@ class Regulation(ControlProblem):
             vars(other).pop(derived, None)
         other.weights, other._tried, other._starts = self.weights.copy(), None, {}
         return other
-
-    def _whole(self, point: Array) -> Array:
-        order, (outputs, action) = self.model.system.order, np.split(point, [self.p])
-        queue = action.repeat(self.model.system.delays)
-        whole = np.concatenate([self.model.usual_state(outputs), queue, action])
-        return self.system.at_rest(whole, np.arange(self.p, order))
 
     def _tilt(self, slope: Array) -> None:
         self.weights[self.n, 1 : 1 + len(slope)] += slope
@@ -376,6 +378,16 @@ class Regulation(ControlProblem):
             self.prefers(own, self.baseline(self.no_control, steps), ENSEMBLE_TIE)
             for steps in sorted({min(own.runs.steps, self.horizon), self.horizon})
         )
+
+    def destabilised_by(self, law: ControlLaw) -> System | None:
+        gain = self.scaled_gain(law)
+        for other in self.model.alternatives:
+            system, point = other.system.with_queue()[0], self.point[self.measured]
+            jacobian = Derivatives(system.terms, steady_state(other, point)).of(system.weights)[1]
+            a, b = np.split(jacobian + np.eye(*jacobian.shape), [system.order], 1)
+            if radius(lqr.closed_loop(a, b, gain)) >= 1:
+                return other.system
+        return None
 
     def conclude(self, law: ControlLaw, trial: Trial, open_loop: Trial) -> Candidate:
         p, gain, closed = self.p, self.scaled_gain(law), self.closed_loop(law)

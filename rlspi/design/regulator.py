@@ -18,7 +18,7 @@ ACTION_WEIGHTS = 0.1, 0.01, 10
 WALL_WEIGHTS = 30, 1000
 # These ones give gains that may hold the plant beyond the data.
 FIRMER_WEIGHTS = 0.3, 0.1
-# These ones give gains that may hold every model of the ensemble.
+# These ones give gains that may hold every model that fits the data.
 OTHER_WEIGHTS = 1, 0.5, 0.25, 2, 4
 # Against spikes, the actions are made dearer by one of these times the curvature of the LQR's Q.
 SURCHARGES = 0, *(2.0**k for k in range(-1, 8))
@@ -39,7 +39,7 @@ def design(problem: Regulation, warm_start: ControlLaw | None) -> ControlLaw:
     return _best_law(problem, warm_start)
 
 
-def alternatives(problem: Regulation) -> list[ControlLaw]:
+def other_gains(problem: Regulation) -> list[ControlLaw]:
     """Linear laws with other gains that hold the plant, the cheapest first."""
     costs = [*map(problem.reweighted, OTHER_WEIGHTS), problem.bryson_cost()]
     laws = [_linear_law(problem, each.gain) for each in map(problem.gain_for, costs) if each]

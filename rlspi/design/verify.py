@@ -1,19 +1,17 @@
 """The one way by which a law passes: closed loops on the best model of the data.
 
 From initial conditions that it was not fitted on, it must do its task, be worth having in place of
-no control and of the user's controller, do the same on the model's ensemble, and answer for any
-policy that has failed on the real plant.
+no control and of the user's controller, do the same on the model's ensemble, be stable on the
+alternative models, and answer for any policy that has failed on the real plant.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
 
 import numpy as np
 
 from rlspi._validation import Array
 from rlspi.design.outcome import Candidate, DesignError
-from rlspi.design.problem import ControlProblem, Trial
+from rlspi.design.problem import ControlProblem
 from rlspi.errors import Cause
 from rlspi.policy.laws import ControlLaw
 
@@ -39,24 +37,8 @@ class Incident:
     is_proven: bool
 
 
-class Verifiable(Protocol):
-    """What `verify` asks of a problem. `ControlProblem` says what each part is."""
-
-    required: float
-
-    @property
-    def no_control(self) -> Any: ...
-    def trial(self, law: Any) -> Trial: ...
-    def baseline(self, law: Any) -> Trial: ...
-    def failure(self, trial: Any) -> DesignError: ...
-    def prefers(self, trial: Trial, baseline: Trial) -> bool: ...
-    def ensemble(self) -> Iterator[Verifiable]: ...
-    def bears_out(self, law: Any, trial: Trial, open_loop: Trial) -> bool: ...
-    def conclude(self, law: Any, trial: Trial, open_loop: Trial) -> Candidate: ...
-
-
 def verify(
-    problem: Verifiable,
+    problem: ControlProblem,
     law: ControlLaw,
     initial: ControlLaw | None = None,
     incident: Incident | None = None,
@@ -84,8 +66,15 @@ def verify(
             "across the bounds, or narrow them.",
             trial.held,
         )
+    if (other := problem.destabilised_by(law)) is not None:
+        raise DesignError(
+            Cause.UNCERTAIN,
+            "The data leaves the plant's order or dead time open: the best policy is unstable on "
+            f"a model of order {other.order} with dead times of {other.delays.tolist()} steps, "
+            "which fits it nearly as well. Gather more, with quick changes of the actions.",
+            trial.held,
+        )
     if incident is not None:
-        assert isinstance(problem, ControlProblem)
         _answer_for(incident, problem, law, initial or problem.no_control)
     candidate = problem.conclude(law, trial, open_loop)
     return replace(candidate, open_loop_is_safe=bool((open_loop.runs.sides < 0).all()))

@@ -33,12 +33,13 @@ ROWS_PER_TERM = 10
 
 @dataclass(frozen=True, eq=False)
 class Cost:
-    """`weights` on `terms` give `(origin - reward) / scale`."""
+    """`weights` on `terms` give `(origin - reward) / scale`, but for a share of its variance."""
 
     terms: Terms
     weights: Array
     origin: float
     scale: float
+    unexplained: float = 0.0
 
 
 def fit_cost(
@@ -55,11 +56,14 @@ def fit_cost(
         summed = Moments.of(row_terms(points, options.top_degree, None), points, rewards, weights)
     fit = choose_terms(summed, 2)
     scale, quadratic = float(np.sqrt(fit.spread[0])) or 1.0, int((summed.terms.degrees <= 2).sum())
-    is_rough = fit.unexplained > SMOOTH and fit.terms.degrees.max() > 2
+    unexplained = fit.unexplained
+    is_rough = unexplained > SMOOTH and fit.terms.degrees.max() > 2
     if is_rough and len(rows) > ROWS_PER_TERM * quadratic:
         refit = _exact_where_low if options.zeros is None else _with_ramps
         fit = refit(fit, points, rewards, weights, options)
-    return Cost(fit.terms, -fit.weights[0] / scale, origin, scale)
+        errors = (rewards - fit(points))[:, 0] / scale
+        unexplained = float(np.average(errors**2, weights=weights**2))
+    return Cost(fit.terms, -fit.weights[0] / scale, origin, scale, unexplained)
 
 
 def _exact_where_low(

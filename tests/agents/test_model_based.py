@@ -211,8 +211,23 @@ def test_a_real_recording_gives_a_near_optimal_policy():
 
 def test_a_rough_model_does_not_blame_a_true_equilibrium_on_the_data():
     plant = smooth_problem(1018).plant()
-    with pytest.raises(LearningError, match=r"model, which may be too rough.*If it is right"):
-        RLSPI(plant.task, 0).learn(plant, 250)
+    agent = RLSPI(plant.task, 0)
+    with pytest.raises(LearningError, match=r"cause is not known.*model may be too rough"):
+        agent.learn(plant, 250)
+    assert agent.verdict.cause == "misfit"
+
+
+def test_a_narrow_peak_in_the_reward_is_not_taken_for_a_wrong_sign():
+    rng, causes = np.random.default_rng(0), set()
+    task = Task(([-1] * 4, [1] * 4), (-1, 1))
+    for _ in range(4):
+        x, u = rng.normal(0, 0.3, (1500, 4)), rng.uniform(-1, 1, (1500, 1))
+        paid = np.hypot(x[:, 0], x[:, 1]) < 0.08
+        agent = RLSPI(task)
+        agent.fit(x, u, 1.0 * paid, 0.9 * x + 0.1 * u * [1, -1, 0.5, 0], improve=False)
+        causes.add(agent.improve().cause)
+    assert "misfit" in causes
+    assert not causes & {"reward", "equilibrium", "discount"}
 
 
 def test_a_policy_that_loses_a_few_starts_does_not_pass():
