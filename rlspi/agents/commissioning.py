@@ -11,6 +11,10 @@ from rlspi.design.acceptance import Run
 # The test takes this share of all the agent's steps, within these numbers of steps, and never more
 # than half of one call's. A call with no room for the shortest has none.
 SHARE, SHORTEST, LONGEST = 0.1, 20, 1000
+NO_STEPS_LEFT = (
+    "A new regulator holds the model, but was found with no steps left to test it on the plant. Go "
+    "on learning."
+)
 
 
 def steps_for_test(steps: int, earlier: int) -> int:

@@ -13,7 +13,7 @@ from rlspi._ext.moments import MomentLearner
 from rlspi._points import spread
 from rlspi._validation import LARGEST, Array, as_count, as_floats, as_rows, check_finite
 from rlspi.agents.base import Agent, reach, seeds
-from rlspi.agents.commissioning import record_runs, steps_for_test
+from rlspi.agents.commissioning import NO_STEPS_LEFT, record_runs, steps_for_test
 from rlspi.agents.takeover import Takeover, new_supervisor
 from rlspi.data.sums import TOP_DEGREE, Statistics, choose_degree, layout
 from rlspi.design.acceptance import objection
@@ -47,10 +47,6 @@ GLOBAL_EXPLORATION = 0.6 * OWN
 # A reward that is known as a function is asked at this many points, and this many more for each
 # quadratic term.
 PROBES, PROBES_PER_TERM = 1024, 3
-NO_STEPS_LEFT = (
-    "A regulator holds the model, but was found with no steps left to test it on the plant. Go on "
-    "learning."
-)
 
 
 class RLSPI(Agent):
@@ -83,8 +79,8 @@ class RLSPI(Agent):
 
     _core: MomentLearner
     _improves_in_fit = False
-    # False near the end of `learn`, once too few steps are left to test one.
-    _may_adopt_regulator = True
+    # Near the end of `learn`, the refusal of any regulator that there are no steps left to test.
+    _too_late: tuple[Cause, str] | None = None
 
     def __init__(
         self,
@@ -165,8 +161,8 @@ class RLSPI(Agent):
                     self._initial.law if self._has_initial else None,
                     takeover.incident(statistics.samples, self._memory),
                 )
-                if not self._may_adopt_regulator and _needs_test(evidence, outcome.law):
-                    raise DesignError(Cause.UNPROVEN, NO_STEPS_LEFT, outcome.held)
+                if self._too_late and _needs_test(evidence, outcome.law):
+                    raise DesignError(*self._too_late, outcome.held)
             except DesignError as error:
                 outcome = error
             model = self._as_model(evidence.latest) if evidence and evidence.latest else None
@@ -352,16 +348,24 @@ class RLSPI(Agent):
             evidence = self._evidence() if kept else None
         except DesignError:
             evidence = None
-        is_exempt = not kept or (evidence is not None and evidence.is_exact)
-        if evidence is not None and not is_exempt and not must_be_global(evidence):
-            if self.improve().passed and _needs_test(evidence, self.policy.law):
-                self._test(evidence, advance, kept)
-        self._may_adopt_regulator = is_exempt
         try:
+            if kept and not (evidence and evidence.is_exact):
+                self._too_late = self._commission(evidence, advance, kept)
             in_chunks(advance, end - core.steps, progress=False)
             self._conclude()
         finally:
-            self._may_adopt_regulator = True
+            self._too_late = None
+
+    def _commission(
+        self, evidence: Evidence | None, advance: Callable[[int], int], steps: int
+    ) -> tuple[Cause, str]:
+        """Design a regulator and test it. Return what to say of one that is found after that."""
+        is_designed = evidence and not must_be_global(evidence) and self.improve().passed
+        if evidence and is_designed and _needs_test(evidence, self.policy.law):
+            self._test(evidence, advance, steps)
+            if not (failed := self.verdict).passed:
+                return Cause(failed.cause), f"{failed.reason} {NO_STEPS_LEFT}"
+        return Cause.UNPROVEN, NO_STEPS_LEFT
 
     def _test(self, evidence: Evidence, advance: Callable[[int], int], steps: int) -> None:
         """Run the regulator that has just passed on the model, and record what came of it."""

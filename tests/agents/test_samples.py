@@ -121,10 +121,12 @@ def test_spikes_are_left_out_counted_and_the_first_is_named(order):
     rows = np.arange(len(u) - 1) if order == "in order" else rng.permutation(len(u) - 1)
     agent = RLSPI(UNIT)
     verdict = agent.fit(*(part[rows] for part in transitions(x, u)))
-    assert_allclose(agent.policy.gain, lqr(0.95, 0.05, 1, 1), rtol=0.01)
+    assert_allclose(agent.model.identified.system.weights[0, 1:3], [-0.05, 0.05], rtol=0.01)
     assert "outliers were left out" in verdict.reason
     if order == "in order":
         assert "29 outliers were left out, the first at sample 150." in verdict.reason
+    else:  # out of order, nothing shows that they are the sensor's, so the gain is not cut for them
+        assert_allclose(agent.policy.gain, lqr(0.95, 0.05, 1, 1), rtol=0.01)
 
 
 def test_the_store_is_bounded_and_keeps_runs_from_all_of_a_long_log():
