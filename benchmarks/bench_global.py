@@ -175,7 +175,7 @@ def test_enough_policies_pass_and_each_keeps_its_goal(record, name):
 
 @pytest.mark.parametrize(
     ("name", "causes"),
-    [("acrobot_swingup", {"unstabilisable"}), ("reacher_easy", {"equilibrium", "reward"})],
+    [("acrobot_swingup", {"unstabilisable"}), ("reacher_easy", {"misfit"})],
 )
 def test_a_task_beyond_reach_is_solved_or_refused_for_its_cause(record, name, causes):
     agents, scores, _ = results(record, name, 5000)

@@ -10,6 +10,7 @@ from rlspi.design.operating_point import TOLERANCE, convex, newton_step
 from rlspi.design.outcome import SURE, DesignError, blame, show
 from rlspi.design.problem import Trial
 from rlspi.errors import Cause
+from rlspi.model.reward import SMOOTH
 lazy from rlspi.design.regulation import Regulation
 
 # The cost is looked at in this many points, over this share of the bounds, and with actions up to
@@ -49,7 +50,7 @@ def typical_cost(problem: Regulation) -> float:
             Cause.REWARD,
             "The reward is higher away from the equilibrium than at it. Rewards are maximised: if "
             "this is a cost, change its sign.",
-            problem.reward_doubt,
+            _sign_doubt(problem, np.eye(p + problem.m)),
         )
     return typical
 
@@ -64,8 +65,23 @@ def check_curvature(problem: Regulation) -> None:
             f"The reward rises as {worst} leaves the equilibrium, so holding it is not "
             "best. Rewards are maximised: if this is a cost, change its sign, and check the sign "
             "of each term.",
-            problem.reward_doubt,
+            _sign_doubt(problem, vectors[problem.measured, :1]),
         )
+
+
+def _sign_doubt(problem: Regulation, directions: Array) -> str | None:
+    """Unless the real rewards rise along those columns too: a rough fit is wild beyond the data."""
+    cost, rows = problem.cost, problem.evidence.statistics.rows
+    is_plain = cost.unexplained <= SMOOTH or cost.terms.complexity.max() <= 2
+    if is_plain and not problem.reward_doubt:
+        return None
+    if problem.reward_doubt and problem.task.equilibrium is None:
+        return problem.reward_doubt  # the point itself was found on that fit
+    offsets = rows[:, : len(directions)] - problem.point[problem.measured]
+    correlation = np.corrcoef(np.square(offsets @ directions).sum(1), rows[:, -2])[0, 1]
+    if correlation * np.sqrt(len(rows)) > SURE:
+        return None
+    return "the fit to the reward rises where the real rewards do not show it"
 
 
 def _least_reached(problem: Regulation) -> tuple[float, str]:

@@ -217,17 +217,35 @@ def test_a_rough_model_does_not_blame_a_true_equilibrium_on_the_data():
     assert agent.verdict.cause == "misfit"
 
 
-def test_a_narrow_peak_in_the_reward_is_not_taken_for_a_wrong_sign():
-    rng, causes = np.random.default_rng(0), set()
-    task = Task(([-1] * 4, [1] * 4), (-1, 1))
-    for _ in range(4):
-        x, u = rng.normal(0, 0.3, (1500, 4)), rng.uniform(-1, 1, (1500, 1))
-        paid = np.hypot(x[:, 0], x[:, 1]) < 0.08
-        agent = RLSPI(task)
-        agent.fit(x, u, 1.0 * paid, 0.9 * x + 0.1 * u * [1, -1, 0.5, 0], improve=False)
+@pytest.mark.parametrize(("sign", "cause"), [(1, "misfit"), (-1, "reward")])
+def test_a_narrow_peak_in_the_reward_is_not_taken_for_a_wrong_sign(sign, cause):
+    causes = set()
+    for rng in map(np.random.default_rng, range(6)):
+        x, u = rng.normal(0, 0.2, (1000, 4)), rng.uniform(-1, 1, (1000, 1))
+        x[:, 1] = x[:, 0] + 0.3 * x[:, 1]
+        paid = np.hypot(x[:, 0], x[:, 1]) < 0.15
+        agent = RLSPI(Task(([-1] * 4, [1] * 4), (-1, 1), ([0] * 4, 0)))
+        agent.fit(x, u, sign * 1.0 * paid, 0.9 * x + 0.1 * u, improve=False)
         causes.add(agent.improve().cause)
-    assert "misfit" in causes
-    assert not causes & {"reward", "equilibrium", "discount"}
+    assert cause in causes
+    assert sign < 0 or "reward" not in causes
+
+
+def test_a_reward_that_is_mostly_unexplained_is_not_blamed():
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-1, 1, (2, 1000))
+    agent = RLSPI(Task((-1, 1), (-1, 1)))
+    with pytest.raises(LearningError, match=r"not known.*misses 9\d% of its variance"):
+        agent.fit(x, u, x**2 + u**2 + 2 * rng.normal(size=1000), x + 0.1 + 0.01 * u)
+    assert agent.verdict.cause == "misfit"
+
+
+def test_a_noisy_cost_given_as_the_reward_is_still_named():
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-1, 1, (2, 1000))
+    agent = RLSPI(Task((-1, 1), (-1, 1), (0, 0)))
+    agent.fit(x, u, x**2 + u**2 + rng.normal(size=1000), 0.9 * x + 0.1 * u, improve=False)
+    assert agent.improve().cause == "reward"
 
 
 def test_a_policy_that_loses_a_few_starts_does_not_pass():
