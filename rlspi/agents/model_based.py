@@ -373,22 +373,20 @@ class RLSPI(Agent):
         length = self._settings["trial_length"]
         runs = record_runs(core, advance, steps, length, lambda: self.policy is policy)
         safe = core.buffers()["safe_bounds"].reshape(2, -1)
-        region = scaling.to_scaled(np.clip(designed.region, *safe))
+        region = scaling.to_scaled(np.array(designed.region).clip(*safe))
         problem = Regulation(evidence, scaling.to_scaled(policy.law.centre))
         with self._improving:
             found = objection(problem, policy.law, region, runs)
             with self._takeover.lock:
                 if self.policy is not policy:
                     return
-                counts = core.steps, core.samples
                 if found is None:
-                    reason = f"{designed.reason} A test of {steps} steps on the plant bore that out."
-                    self._record(
-                        replace(designed, reason=reason, steps=counts[0], samples=counts[1])
-                    )
+                    sequel = f"A test of {steps} steps on the plant bore that out."
+                    verdict = replace(designed, reason=f"{designed.reason} {sequel}")
                 else:
                     reason = self._takeover.reject(found, core.samples)
-                    self._record(Verdict(False, found.cause, reason, *counts, fit=designed.fit))
+                    verdict = Verdict(False, found.cause, reason, fit=designed.fit)
+                self._record(replace(verdict, steps=core.steps, samples=core.samples))
 
     def _conclude(self) -> None:
         self._reschedule()

@@ -17,7 +17,9 @@ import numpy as np
 
 from rlspi._ext.moments import MomentLearner
 from rlspi._ext.supervisor import Supervisor
-from rlspi.design.outcome import JITTERS, OFFSET, Challenger, Claim, DesignError, show
+from rlspi.design.outcome import JITTERS as JITTERS
+from rlspi.design.outcome import OFFSET as OFFSET
+from rlspi.design.outcome import Challenger, Claim, DesignError, show
 from rlspi.design.verify import Incident
 from rlspi.errors import Cause
 from rlspi.policy import Policy

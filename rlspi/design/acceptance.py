@@ -101,4 +101,4 @@ def _unpredictable(runs: Sequence[Run]) -> Array | float:
     for own in np.concatenate(windows).swapaxes(0, 1):
         past, now = np.c_[np.ones(rows), own[:, :-1]], own[:, -1]
         left.append(np.square(now - past @ np.linalg.lstsq(past, now)[0]).sum())
-    return np.array(left) / (rows - ORDER - 1)
+    return np.asarray(np.divide(left, rows - ORDER - 1), np.float64)

@@ -14,9 +14,17 @@ from rlspi.design.outcome import DesignError
 from rlspi.errors import Cause
 from rlspi.model import excitation
 from rlspi.model.identified import Identified
-from rlspi.model.regression import GLOBAL_TERMS, MOST_TERMS, Moments, Regression, choose_terms, row_terms
+from rlspi.model.options import Options
+from rlspi.model.regression import (
+    GLOBAL_TERMS,
+    MOST_TERMS,
+    Moments,
+    Regression,
+    choose_terms,
+    row_terms,
+)
 from rlspi.model.reward import Cost, fit_cost
-from rlspi.model.search import LEAST_ROWS, Options, search, unvalidated
+from rlspi.model.search import LEAST_ROWS, search, unvalidated
 from rlspi.model.terms import monomials
 from rlspi.task import Task
 

@@ -16,7 +16,9 @@ SURE = 2.0
 class DesignError(Exception):
     """No policy passed. `cause` is one word, and `reason` says what to change."""
 
-    def __init__(self, cause: Cause, reason: str, held: float | None = None, *, action: int | None = None) -> None:
+    def __init__(
+        self, cause: Cause, reason: str, held: float | None = None, *, action: int | None = None
+    ) -> None:
         super().__init__(reason)
         self.action = action  # the one that the data shows too little of, if that is known
         self.cause, self.reason, self.held = cause, reason, held

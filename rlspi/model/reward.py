@@ -6,8 +6,9 @@ import numpy as np
 
 from rlspi._validation import Array
 from rlspi.data.segments import weights_within_bounds
+from rlspi.model.options import Options
 from rlspi.model.regression import GLOBAL_TERMS, Moments, Regression, choose_terms, row_terms
-from rlspi.model.search import SEARCH_ROWS, Options
+from rlspi.model.search import SEARCH_ROWS
 from rlspi.model.terms import KNOT_SPACING, OPEN, Terms, monomials
 from rlspi.model.validation import EVERY
 
