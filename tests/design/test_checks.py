@@ -1,5 +1,6 @@
 """Each check in `verify`, on a law that passes all the others."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from rlspi import RLSPI, Task
 from rlspi.design.outcome import DesignError
 from rlspi.design.propose import propose
+from rlspi.design.reaching import Reaching
 from rlspi.design.regulation import Regulation
 from rlspi.design.verify import Incident, verify
 from rlspi.errors import Cause
@@ -145,3 +147,13 @@ def test_a_law_must_differ_from_one_whose_failure_the_model_does_not_explain():
     incident = Incident(gain(2), Cause.MISMATCH, "It kept swinging.", None, True)
     assert verify(Regulation(evidence), gain(1), incident=incident).held == 1
     assert "much the same" in refusal(evidence, gain(1.9), incident=incident).reason
+
+
+@pytest.mark.parametrize(
+    ("value", "strength", "cause"), [(2, 0.9, None), (0.01, 0.9, "no_gain"), (2, 0.2, "uncertain")]
+)
+def test_a_global_law_must_gain_clearly_and_keep_that_on_another_model(value, strength, cause):
+    evidence = evidence_of(lag, task=Task((-1, 1), (-1, 1), discount=0.95))
+    problem = Reaching(evidence, with_member(evidence, lambda x, u: lag(x, strength * u)).model())
+    with pytest.raises(DesignError, check=lambda e: e.cause == cause) if cause else nullcontext():
+        assert verify(problem, gain(value)).held == 1
