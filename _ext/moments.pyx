@@ -71,6 +71,7 @@ cdef class MomentLearner(Learner):
     cdef public int64_t long_steps, long_trial
     # If not 0, the policy is under test: trials have this length, and no noise. It is never saved.
     cdef public int64_t test_length
+    cdef double *origin
 
     def configure(
         self, Polynomials phi, start, index, middle, double forgetting, Supervisor supervisor
@@ -95,6 +96,12 @@ cdef class MomentLearner(Learner):
         self.visited = self.arena.zeros(VISITS * n, "visited")
         self.ended = self.arena.zeros(ENDINGS * (n + 1), "ended")
         self.alive = self.arena.floats(np.repeat([np.inf, -np.inf], n), "alive")
+        self.origin = self.arena.zeros(n)
+
+    @property
+    def last_origin(self):
+        """Under test, the scaled state from which the last step was taken."""
+        return new_vector(self.origin, self.states)
 
     def buffers(self):
         watch = {f"supervisor/{name}": array for name, array in self.supervisor.buffers().items()}
@@ -134,6 +141,17 @@ cdef class MomentLearner(Learner):
         for j in range(self.actions):
             noise = HELD * self.held[j] + (1 - HELD) * (2 * uniform(self.noise) - 1)
             u[j] += self.exploration[j] * (self.tally.gain if self.adaptive else 1) * noise
+
+    cdef bint supervise(
+        self, const double *x, const double *x_next, bint calm, bint ended, bint ran_away
+    ) noexcept nogil:
+        """A test tells a runaway from an overshoot by the model, unless the user has a standby."""
+        cdef int i
+        if self.test_length:
+            ran_away = ran_away and self.supervisor.has_initial
+            for i in range(self.states):
+                self.origin[i] = (x[i] - self.centre[i]) * self.per_unit[i]
+        return Learner.supervise(self, x, x_next, calm, ended, ran_away)
 
     cdef bint ends_trial(self, int64_t age, bint is_time, bint is_over) noexcept nogil:
         if self.test_length:

@@ -9,6 +9,8 @@ class MomentLearner(Learner):
     long_steps: int
     long_trial: int
     test_length: int
+    @property
+    def last_origin(self) -> Array: ...
     def configure(
         self,
         phi: Polynomials,

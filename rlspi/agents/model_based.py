@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from rlspi._ext.moments import MomentLearner
 from rlspi._points import spread
 from rlspi._validation import LARGEST, Array, as_count, as_floats, as_rows, check_finite
 from rlspi.agents.base import Agent, reach, seeds
-from rlspi.agents.commissioning import NO_STEPS_LEFT, record_runs, steps_for_test
+from rlspi.agents.commissioning import NO_STEPS_LEFT, run_test, steps_for_test
 from rlspi.agents.takeover import Takeover, new_supervisor
 from rlspi.data.sums import TOP_DEGREE, Statistics, choose_degree, layout
 from rlspi.design.acceptance import objection
@@ -370,13 +371,15 @@ class RLSPI(Agent):
     def _test(self, evidence: Evidence, advance: Callable[[int], int], steps: int) -> None:
         """Run the regulator that has just passed on the model, and record what came of it."""
         core, scaling, designed, policy = self._core, self._task.scaling, self.verdict, self.policy
-        length = self._settings["trial_length"]
-        runs = record_runs(core, advance, steps, length, lambda: self.policy is policy)
         safe = core.buffers()["safe_bounds"].reshape(2, -1)
         region = scaling.to_scaled(np.array(designed.region).clip(*safe))
         problem = Regulation(evidence, scaling.to_scaled(policy.law.centre))
+        found = run_test(
+            *(core, advance, steps, self._settings["trial_length"]),
+            stands=lambda: self.policy is policy,
+            judge=partial(objection, problem, policy.law, region),
+        )
         with self._improving:
-            found = objection(problem, policy.law, region, runs)
             with self._takeover.lock:
                 if self.policy is not policy:
                     return

@@ -25,9 +25,15 @@ ORDER, ROWS_PER_WEIGHT = 4, 4
 
 
 class Run(NamedTuple):
-    """The scaled states after each step of a real trial, and whether it tripped or ran away."""
+    """The scaled states of a real trial.
+
+    Attributes:
+        was_cut: Whether it ended for being far outside the bounds, as an overshoot may be too.
+        failed: Whether it is known to have tripped the plant or run away.
+    """
 
     states: Array
+    was_cut: bool
     failed: bool
 
 
@@ -41,16 +47,17 @@ def objection(
     """
     noise = np.minimum(problem.system.noise, _unpredictable(runs))
     jitter, is_borne_out = problem.jitter(law, noise), False
-    for states, failed in runs:
+    for run in runs:
+        states = run.states
         entry = np.flatnonzero((states == states.clip(*region)).all(1))[:2]
         faults = [
-            _fault(problem, Run(states[first:], failed), expected, jitter)
+            _fault(problem, law, run._replace(states=states[first:]), jitter)
             for first in sorted({0, *entry})
-            if (expected := _expected(problem, law, states[first:])) is not None
+            if first < len(states) - 1
         ]
         if None in faults:
-            is_borne_out = True
-        elif faults and len(entry):
+            is_borne_out |= not run.was_cut
+        elif len(entry) and entry[0] < len(states) - 1:
             return DesignError(
                 Cause.MISMATCH,
                 "The plant does not match the model: in a test of the learned policy with no "
@@ -65,22 +72,23 @@ def objection(
     )
 
 
-def _expected(problem: Regulation, law: ControlLaw, states: Array) -> Array | None:
-    """The model's run from the first of these states, or None if it is lost or has no step."""
+def _expected(problem: Regulation, law: ControlLaw, states: Array) -> Array:
+    """The model's run from the first of these states, for as many steps or until it is lost."""
     state, kernel = problem.initial_conditions(states[:1]), problem.kernel_of(law)
     path = [state[0]]
-    for _ in states[1:]:
-        runs = problem.run(kernel, state, 1)
-        if runs.sides[0] >= 0:
-            return None
+    while len(path) < len(states) and (runs := problem.run(kernel, state, 1)).sides[0] < 0:
         path.append((state := runs.ends)[0])
-    return np.array(path)[:, : problem.p] if len(path) > 1 else None
+    return np.array(path)[:, : problem.p]
 
 
-def _fault(problem: Regulation, run: Run, expected: Array, jitter: Array) -> str | None:
-    task, target, late = problem.task, problem.point[: problem.p], len(expected) // 2
-    if run.failed:
-        return f"the plant was lost from x = {show(task.scaling.to_user(run.states[0]))}"
+def _fault(problem: Regulation, law: ControlLaw, run: Run, jitter: Array) -> str | None:
+    task, target, late = problem.task, problem.point[: problem.p], len(run.states) // 2
+    expected, start = _expected(problem, law, run.states), show(task.scaling.to_user(run.states[0]))
+    beyond = np.abs(run.states[-1] - target) - np.abs(expected - target).max(0)
+    if run.failed or (run.was_cut and (beyond > OFFSET + JITTERS * jitter).any()):
+        return f"the plant was lost from x = {start}"
+    if len(expected) < len(run.states):
+        return f"it came to x = {start}, from where even the model is lost"
     real, due = np.median(np.abs(run.states[late:] - target), 0), np.abs(expected[late:] - target)
     excess = real / (OFFSET + SLACK * due.max(0) + JITTERS * jitter)
     if excess[i := int(excess.argmax())] <= 1:
@@ -94,7 +102,7 @@ def _fault(problem: Regulation, run: Run, expected: Array, jitter: Array) -> str
 
 def _unpredictable(runs: Sequence[Run]) -> Array | float:
     """The variance that each state's own past leaves of it, or infinity if the runs are short."""
-    windows = [sliding_window_view(x, ORDER + 1, 0) for x, _ in runs if len(x) > ORDER]
+    windows = [sliding_window_view(x, ORDER + 1, 0) for x, *_ in runs if len(x) > ORDER]
     if (rows := sum(map(len, windows))) < ROWS_PER_WEIGHT * (ORDER + 1):
         return np.inf
     left = []

@@ -40,7 +40,7 @@ def test_a_regulator_that_holds_only_the_model_is_refused(seed):
 
 
 @pytest.mark.parametrize("noise", [0.002, 0.05])
-@pytest.mark.parametrize("trial_length", [None, 15, np.inf])
+@pytest.mark.parametrize("trial_length", [None, 50, np.inf])
 def test_the_last_tenth_of_the_steps_are_the_policys_own(noise, trial_length):
     agent, tank = RLSPI(TASK, 0, trial_length=trial_length), Tank(noise=noise)
     agent.learn(tank.plant, 1000)
@@ -91,3 +91,37 @@ def test_a_regulator_found_too_late_for_a_test_passes_in_the_next_call():
     assert agent.verdict.cause == "unproven"
     agent.learn(tank.plant, 200)
     assert agent.policy.passed
+
+
+def test_an_overshoot_that_the_model_foretells_is_no_runaway():
+    # From the edge of the region, a cheap action takes the speed past twice its bounds.
+    task, rng, fastest = (
+        Task(([-1, -1], [1, 1]), (-1, 1), ([0, 0], 0)),
+        np.random.default_rng(0),
+        [],
+    )
+
+    def step(x, u):
+        x = np.array([x[0] + 0.02 * x[1], x[1] + u[0]]) + 1e-3 * rng.normal(size=2)
+        fastest.append(abs(x[1]))
+        return x
+
+    def reset(rng):
+        return np.array([rng.choice([-0.65, 0.2, 0.65]), 0])
+
+    agent = RLSPI(task, 0, improve_every=None, trial_length=40)
+    agent.learn(Plant(task, step, lambda x, u: -(x**2 @ [1, 0.02] + 0.01 * u @ u), reset), 2000)
+    assert max(fastest[1800:]) > 2
+    assert "bore that out" in agent.verdict.reason
+
+
+def test_the_test_stops_at_the_first_real_runaway():
+    class Reversed(Tank):
+        def step(self, x, u):
+            return super().step(x, u) - 0.5 * u * (len(self.seen) > 900)
+
+    agent, tank = RLSPI(TASK, 0, improve_every=None), Reversed()
+    with pytest.raises(LearningError, match="the plant was lost from"):
+        agent.learn(tank.plant, 1000)
+    assert 900 < next(each.steps for each in agent._verdicts if not each.passed) < 940
+    assert not agent.policy.passed
