@@ -7,7 +7,7 @@
 4. For a stable plant in open loop, its free run may be fitted instead (`free_run`).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -24,7 +24,7 @@ from rlspi.model.options import Options
 from rlspi.model.realisation import realised
 from rlspi.model.refine import TOLERANCE, Estimate, Readings, refine, resampled, whitened
 from rlspi.model.regression import Moments, Regression, choose_terms, transitions
-from rlspi.model.structures import GLANCE_ORDER, PLAUSIBLE, USUAL_DELAY, Fit, Rows, Search
+from rlspi.model.structures import GLANCE_ORDER, LOAD_ROWS, PLAUSIBLE, USUAL_DELAY, Fit, Rows, Search
 from rlspi.model.system import System
 from rlspi.model.terms import monomials
 from rlspi.model.validation import (
@@ -52,10 +52,15 @@ MANY_OUTPUTS = 8
 # Curved terms are added in up to this many rounds, and for this many that gain nothing. A free run
 # has few independent errors, so that further rounds would fit its held-out blocks by chance.
 ROUNDS, FREE_RUN_ROUNDS, ROUND_PATIENCE = 4, 2, 2
+# In a long trial they must win by this many standard errors, or they would bend to its few upsets.
+UPSET_CAUTION = 2.5
+# An input's effect on an output is weak if it gains under this share of the score of its strongest.
+WEAK = 0.1
 # The curved terms of the outputs that the linear equations allow for.
 MOST_CURVED = 24
-# They have no weights, so they leave out the rows that have less than this.
-LEAST_WEIGHT = 0.25
+# They have no weights, so they leave out rows that have less than this: the ends of runaways. In a long
+# trial such rows are its steps and upsets, which tell the most, unless they have less than this.
+LEAST_WEIGHT, WILD = 0.25, 1e-3
 
 type Scored = tuple[Score, Estimate]
 
@@ -84,13 +89,16 @@ class Dynamics:
         self.p, self.m = data.outputs.shape[1], data.inputs.shape[1]
         self.has_many = self.p > MANY_OUTPUTS
         self.refine = extended.refine if self.has_many else refine
-        inside = np.flatnonzero(data.weights > LEAST_WEIGHT)
+        inside = np.flatnonzero(data.weights > (WILD if data.usual_length >= LOAD_ROWS else LEAST_WEIGHT))
         self.inside = cleaned.subset(inside)
         if subspace.history(self.inside) < 2:
             self.inside = cleaned
         self.searches = self._searches(first)
-        effects = zip(*(search.effects() for search in self.searches), strict=True)
-        self.delays = np.array([min((d for d in each if d is not None), default=0) for each in effects])
+        arrivals, gains = map(np.array, zip(*(each.effects() for each in self.searches), strict=True))
+        # An output that an input hardly moves says little of when it does.
+        is_moved = gains > np.maximum(PLAUSIBLE, WEAK * gains.max(0))
+        self.delays = np.where(is_moved, arrivals, LONGEST_DELAY).min(0) * is_moved.any(0)
+        self._arrivals = np.where(is_moved, arrivals, self.delays)
         self.has_load = any(search.best.structure.has_load for search in self.searches)
         self.is_plain = not (self.delays.any() or self.has_load)
         longest = max(max(fit.structure.delays) for fit in self._orders) if self.p == 1 else self.delays.max()
@@ -136,8 +144,8 @@ class Dynamics:
         lower = range(1, min(best.structure.order, GLANCE_ORDER + 1))
         return [*(next(fit for fit in fits if fit.structure.order == n) for n in lower), best]
 
-    def search(self, regression: Regression, to_beat: Score) -> Identified | None:
-        """None if that regression, which has this score, is as good."""
+    def search(self, regression: Regression, to_beat: Score, finish: Callable[[], Identified]) -> Identified:
+        """If that regression, which has this score, is as good, then `finish` gives the model."""
         terms = regression.terms
         self.hints = terms if self.has_many else terms.subset(terms.has_ramp)
         score, best = self._with_one_output() if self.p == 1 else self._with_several_outputs()
@@ -148,8 +156,10 @@ class Dynamics:
         if (free := self._free_run(best)) is not None:
             return self._finished(free, self.long_split)
         is_plain = best.system.is_memoryless and not best.system.loads
-        if (is_plain or self.is_plain) and not score.beats(to_beat, CAUTION):
-            return None
+        # In short trials, hidden states that only describe the noise must win on the held-out rows too.
+        is_plain |= self.is_plain and not self.searches[0].rows.may_drift
+        if is_plain and not score.beats(to_beat, CAUTION):
+            return replace(finish(), alternatives=(plausible.summary(best),))
         return self._finished(best, self.split)
 
     def _readings(self, delays: Indices, skip: int = 0) -> Readings:
@@ -176,8 +186,10 @@ class Dynamics:
         score = self.split.score(estimate.errors)
         return score if runs_soundly(estimate.system, self.data) else replace(score, value=np.inf)
 
-    def _grown(self, estimate: Estimate, caution: float = CAUTION) -> Scored:
+    def _grown(self, estimate: Estimate, caution: float | None = None) -> Scored:
         """With as many rounds of curved terms as pay."""
+        if caution is None:
+            caution = UPSET_CAUTION if self.searches[0].rows.may_drift else CAUTION
         if self.has_many:
             curved = extended.refine(estimate, self.hints)
             return self._score(curved), curved
@@ -250,8 +262,7 @@ class Dynamics:
         """A linear one for each output, if they fit into a model."""
         rows, fits = self._rows(self.inside), []
         for i, search in enumerate(self.searches):
-            effects = zip(search.effects(), self.delays.tolist(), strict=True)
-            delays = tuple(least if own is None else own for own, least in effects)
+            delays = tuple(self._arrivals[i].tolist())
             fits.append(Search(rows, i).fit(search.best.structure._replace(delays=delays), search.best.memory))
         return fits if realised(fits, self.inside).order <= MOST_STATES else []
 
@@ -294,7 +305,9 @@ class Dynamics:
             return None
         if subspace.has_feedback(self.cleaned, self.lags):
             return None
-        whole = self._whole_state(best.system.delays)
+        # Its lags come one by one, and could not mend a dead time that had stood in for them.
+        others = [fit.structure.delays for fit in self.searches[0].plausible()] if self.p == 1 else []
+        whole = self._whole_state(np.min([best.system.delays, *others], 0))
         if (free := best_free_run(best, whole, self.cleaned.outputs, self._score, self._grown)) is None:
             return None
         split = self.long_split
@@ -345,12 +358,12 @@ class Dynamics:
         rows = Rows(half, None, self.options.least_noise, 2 * (delay + USUAL_DELAY), order + 1)
         if delay > rows.longest_delay or order > rows.most_order:
             return None
-        if None in (search := Search(rows).run(0)).effects():
+        if (search := Search(rows).run(0)).effects()[1].min() < PLAUSIBLE:
             return None
         # Half of the rows may be too few to pay for the whole's order, and yet not deny it.
         fits, own = search.plausible(), search.fit(whole.structure, whole.memory)
         is_open = rows.count * np.log(own.noise / fits[0].noise) < PLAUSIBLE
-        best, *others = plausible.of_fits([own, *fits] if is_open else fits, half, pairs=0)
+        best, *others = plausible.of_fits([own, *fits] if is_open else fits, half, has_ensemble=False)
         return replace(best, alternatives=tuple(others))
 
 
