@@ -114,7 +114,7 @@ def test_a_policy_comes_back_whole_from_exactly_the_path_given(tmp_path):
     assert policy.law.exponents.dtype.kind == "i"
     np.testing.assert_array_equal(policy(x), agent.policy(x))
     with np.load(tmp_path / "tank é", allow_pickle=False) as plain:
-        assert json.loads(plain["rlspi.json"])["version"] == 2
+        assert json.loads(plain["rlspi.json"])["version"] == 3
         assert plain["policies/policy/centre"][1] == pytest.approx(350.0055)
 
 
@@ -306,7 +306,7 @@ def test_each_kind_of_bad_file_is_named_without_running_or_allocating(tmp_path):
         path.write_bytes(data)
         refused(cause)
     for change, cause in [
-        ({"rlspi.json": json.dumps(header | {"version": 3})}, "newer checkpoint, of version 3"),
+        ({"rlspi.json": json.dumps(header | {"version": 4})}, "newer checkpoint, of version 4"),
         ({"rlspi.json": json.dumps(header | {"kind": "os.system"})}, "os.system.* unknown"),
         ({"rlspi.json": "[" * 100_000}, "corrupt"),
         ({"rlspi.json": " " * 3_000_000}, "header passes the limit"),

@@ -205,8 +205,10 @@ def test_a_real_recording_gives_a_near_optimal_policy():
     agent = RLSPI(problem.plant().task)
     agent.fit(*rows)
     assert problem.score(agent.policy) < 1.05 * 29.3016
-    with pytest.raises(LearningError, match="steady input"):
-        RLSPI(Task(problem.state_bounds, problem.action_bounds, ([0, 0], None))).fit(*rows)
+    agent = RLSPI(Task(problem.state_bounds, problem.action_bounds, ([0, 0], None)))
+    agent.fit(*rows)
+    assert problem.holds(agent.policy)
+    assert problem.score(agent.policy) < 1.05 * 29.3016
 
 
 def test_a_rough_model_does_not_blame_a_true_equilibrium_on_the_data():
