@@ -53,7 +53,7 @@ def test_the_standard_problems(record):
 
 def test_the_standard_problems_with_sensor_noise(record):
     worst, _, passed = excesses(PROBLEMS, record, 0.01)
-    # There are 14. Two are one plant in different units, at 1.95%, so they would cross together.
+    # There are 13, and one near the line may cross it by rounding.
     assert ((worst < 0.02) & (passed == 5)).sum() >= 12
     assert worst.max() < 0.3
 

@@ -13,6 +13,7 @@ class Learner:
     due: int
     period: int
     age: int
+    runaways: int
     fallback_active: bool
     driving: bool
     adaptive: bool

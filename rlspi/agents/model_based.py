@@ -379,17 +379,16 @@ class RLSPI(Agent):
             stands=lambda: self.policy is policy,
             judge=partial(objection, problem, policy.law, region),
         )
-        with self._improving:
-            with self._takeover.lock:
-                if self.policy is not policy:
-                    return
-                if found is None:
-                    sequel = f"A test of {steps} steps on the plant bore that out."
-                    verdict = replace(designed, reason=f"{designed.reason} {sequel}")
-                else:
-                    reason = self._takeover.reject(found, core.samples)
-                    verdict = Verdict(False, found.cause, reason, fit=designed.fit)
-                self._record(replace(verdict, steps=core.steps, samples=core.samples))
+        with self._improving, self._takeover.lock:
+            if self.policy is not policy:
+                return
+            if found is None:
+                sequel = f"A test of {steps} steps on the plant bore that out."
+                verdict = replace(designed, reason=f"{designed.reason} {sequel}")
+            else:
+                reason = self._takeover.reject(found, core.samples)
+                verdict = Verdict(False, found.cause, reason, fit=designed.fit)
+            self._record(replace(verdict, steps=core.steps, samples=core.samples))
 
     def _conclude(self) -> None:
         self._reschedule()
