@@ -69,6 +69,9 @@ cdef class MomentLearner(Learner):
     cdef double *alive
     # For this many more steps, trials have a length of their own.
     cdef public int64_t long_steps, long_trial
+    # If not 0, the policy is under test: trials have this length, and no noise. It is never saved.
+    cdef public int64_t test_length
+    cdef double *origin
 
     def configure(
         self, Polynomials phi, start, index, middle, double forgetting, Supervisor supervisor
@@ -93,6 +96,12 @@ cdef class MomentLearner(Learner):
         self.visited = self.arena.zeros(VISITS * n, "visited")
         self.ended = self.arena.zeros(ENDINGS * (n + 1), "ended")
         self.alive = self.arena.floats(np.repeat([np.inf, -np.inf], n), "alive")
+        self.origin = self.arena.zeros(n)
+
+    @property
+    def last_origin(self):
+        """Under test, the scaled state from which the last step was taken."""
+        return new_vector(self.origin, self.states)
 
     def buffers(self):
         watch = {f"supervisor/{name}": array for name, array in self.supervisor.buffers().items()}
@@ -118,6 +127,8 @@ cdef class MomentLearner(Learner):
         """Uniform noise, mostly fresh at each step but now and then held, to move slow plants."""
         cdef double noise
         cdef int j
+        if self.test_length:
+            return
         # Bounds far wider than the plant can take would otherwise blow up every step.
         if self.adaptive:
             self.tally.gain *= 0.5 if self.blow_ups > self.tally.blow_ups else RECOVERY
@@ -131,8 +142,21 @@ cdef class MomentLearner(Learner):
             noise = HELD * self.held[j] + (1 - HELD) * (2 * uniform(self.noise) - 1)
             u[j] += self.exploration[j] * (self.tally.gain if self.adaptive else 1) * noise
 
+    cdef bint supervise(
+        self, const double *x, const double *x_next, bint calm, bint ended, bint ran_away
+    ) noexcept nogil:
+        """A test tells a runaway from an overshoot by the model, unless the user has a standby."""
+        cdef int i
+        if self.test_length:
+            ran_away = ran_away and self.supervisor.has_initial
+            for i in range(self.states):
+                self.origin[i] = (x[i] - self.centre[i]) * self.per_unit[i]
+        return Learner.supervise(self, x, x_next, calm, ended, ran_away)
+
     cdef bint ends_trial(self, int64_t age, bint is_time, bint is_over) noexcept nogil:
-        if self.long_steps > 0:
+        if self.test_length:
+            is_time = age >= self.test_length
+        elif self.long_steps > 0:
             self.long_steps, is_time = self.long_steps - 1, age >= self.long_trial
         return is_time or is_over
 

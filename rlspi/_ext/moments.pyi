@@ -8,6 +8,9 @@ from rlspi._validation import Array, Indices
 class MomentLearner(Learner):
     long_steps: int
     long_trial: int
+    test_length: int
+    @property
+    def last_origin(self) -> Array: ...
     def configure(
         self,
         phi: Polynomials,

@@ -2,29 +2,34 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rlspi._chunks import in_chunks
 from rlspi._ext.learner import NEVER
 from rlspi._ext.moments import MomentLearner
 from rlspi._points import spread
 from rlspi._validation import LARGEST, Array, as_count, as_floats, as_rows, check_finite
 from rlspi.agents.base import Agent, reach, seeds
+from rlspi.agents.commissioning import NO_STEPS_LEFT, run_test, steps_for_test
 from rlspi.agents.takeover import Takeover, new_supervisor
 from rlspi.data.sums import TOP_DEGREE, Statistics, choose_degree, layout
+from rlspi.design.acceptance import objection
 from rlspi.design.confirmation import is_confirmed
 from rlspi.design.episodes import OWN
 from rlspi.design.evidence import Evidence
 from rlspi.design.outcome import Candidate, DesignError, Standing
-from rlspi.design.propose import action_values, propose
+from rlspi.design.propose import action_values, must_be_global, propose
+from rlspi.design.regulation import Regulation
 from rlspi.errors import Cause, LearningError
 from rlspi.model import Model
 from rlspi.model.identified import Identified
 from rlspi.model.terms import monomials
 from rlspi.policy import Policy
-from rlspi.policy.laws import PolynomialLaw
+from rlspi.policy.laws import ControlLaw, PolynomialLaw
 from rlspi.results import Verdict
 from rlspi.task import Task
 
@@ -33,6 +38,8 @@ REACH = 2
 FIRST_IMPROVEMENT = 250
 # These causes say that the data is too poor to judge by, not that a policy is bad.
 NO_EVIDENCE = (Cause.SAMPLES, Cause.EXCITATION)
+# These may only say that the plant rests elsewhere, which is no reason to leave it uncontrolled.
+OFF_TARGET = (Cause.EQUILIBRIUM, Cause.MISFIT)
 # The noise that nobody chose, in half-widths of the actions: at first, and once there is a
 # regulator, as samples near its own actions are then worth the most.
 EXPLORATION, REGULATOR_EXPLORATION = 0.8, 0.4
@@ -73,6 +80,8 @@ class RLSPI(Agent):
 
     _core: MomentLearner
     _improves_in_fit = False
+    # Near the end of `learn`, the refusal of any regulator that there are no steps left to test.
+    _too_late: tuple[Cause, str] | None = None
 
     def __init__(
         self,
@@ -153,6 +162,8 @@ class RLSPI(Agent):
                     self._initial.law if self._has_initial else None,
                     takeover.incident(statistics.samples, self._memory),
                 )
+                if self._too_late and _needs_test(evidence, outcome.law):
+                    raise DesignError(*self._too_late, outcome.held)
             except DesignError as error:
                 outcome = error
             model = self._as_model(evidence.latest) if evidence and evidence.latest else None
@@ -165,7 +176,7 @@ class RLSPI(Agent):
                     policy, self._model = Policy(self._task, outcome.law, passed=True), model
                     takeover.adopt(policy, outcome.claim, outcome.open_loop_is_safe)
                 elif takeover.policy.passed and outcome.cause not in NO_EVIDENCE:
-                    sequel = takeover.revoke(is_offset=outcome.cause == Cause.EQUILIBRIUM)
+                    sequel = takeover.revoke(is_offset=outcome.cause in OFF_TARGET)
                     reason = f"{verdict.reason} The learned policy is revoked. {sequel}"
                     verdict = replace(verdict, reason=reason)
                 if outcome.challenger is not None:
@@ -311,7 +322,7 @@ class RLSPI(Agent):
 
     def _on_schedule(self) -> None:
         self._heed_supervisor()
-        if self._core.steps >= self._core.due:
+        if self._core.steps >= self._core.due and not self._core.test_length:
             self._reschedule()
             # At rest nothing is admitted, so there is nothing to improve on.
             is_new = not self._verdicts or self._core.samples != self.verdict.samples
@@ -328,6 +339,56 @@ class RLSPI(Agent):
         return is_regulator and is_confirmed(
             model.identified.system, self._layout, self._statistics(), self._task.scaling.box
         )
+
+    def _run_and_conclude(self, advance: Callable[[int], int], steps: int, progress: bool) -> None:
+        """A regulator is designed short of the end, and the steps that are left test it."""
+        core = self._core
+        end, kept = core.steps + steps, steps_for_test(steps, core.steps)
+        in_chunks(advance, steps - kept, progress)
+        try:
+            evidence = self._evidence() if kept else None
+        except DesignError:
+            evidence = None
+        try:
+            if kept and not (evidence and evidence.is_exact):
+                self._too_late = self._commission(evidence, advance, kept)
+            in_chunks(advance, end - core.steps, progress=False)
+            self._conclude()
+        finally:
+            self._too_late = None
+
+    def _commission(
+        self, evidence: Evidence | None, advance: Callable[[int], int], steps: int
+    ) -> tuple[Cause, str]:
+        """Design a regulator and test it. Return what to say of one that is found after that."""
+        is_designed = evidence and not must_be_global(evidence) and self.improve().passed
+        if evidence and is_designed and _needs_test(evidence, self.policy.law):
+            self._test(evidence, advance, steps)
+            if not (failed := self.verdict).passed:
+                return Cause(failed.cause), f"{failed.reason} {NO_STEPS_LEFT}"
+        return Cause.UNPROVEN, NO_STEPS_LEFT
+
+    def _test(self, evidence: Evidence, advance: Callable[[int], int], steps: int) -> None:
+        """Run the regulator that has just passed on the model, and record what came of it."""
+        core, scaling, designed, policy = self._core, self._task.scaling, self.verdict, self.policy
+        safe = core.buffers()["safe_bounds"].reshape(2, -1)
+        region = scaling.to_scaled(np.array(designed.region).clip(*safe))
+        problem = Regulation(evidence, scaling.to_scaled(policy.law.centre))
+        found = run_test(
+            *(core, advance, steps, self._settings["trial_length"]),
+            stands=lambda: self.policy is policy,
+            judge=partial(objection, problem, policy.law, region),
+        )
+        with self._improving, self._takeover.lock:
+            if self.policy is not policy:
+                return
+            if found is None:
+                sequel = f"A test of {steps} steps on the plant bore that out."
+                verdict = replace(designed, reason=f"{designed.reason} {sequel}")
+            else:
+                reason = self._takeover.reject(found, core.samples)
+                verdict = Verdict(False, found.cause, reason, fit=designed.fit)
+            self._record(replace(verdict, steps=core.steps, samples=core.samples))
 
     def _conclude(self) -> None:
         self._reschedule()
@@ -358,6 +419,11 @@ class RLSPI(Agent):
         if model := {name[6:]: a for name, a in arrays.items() if name.startswith("model/")}:
             sizes = self._task.n_states, self._task.n_actions
             self._model = self._as_model(Identified.from_arrays(model, *sizes))
+
+
+def _needs_test(evidence: Evidence, law: ControlLaw) -> bool:
+    """A global law has its own episodes, and an exact model leaves a test nothing to show."""
+    return isinstance(law, PolynomialLaw) and not evidence.is_exact
 
 
 def _verdict(outcome: Candidate | DesignError, model: Model | None, data: Statistics) -> Verdict:

@@ -4,14 +4,16 @@ import numpy as np
 
 from rlspi._points import spread
 from rlspi._validation import Array
-from rlspi.design.outcome import DesignError, show
+from rlspi.design.outcome import blame, show
 from rlspi.design.problem import ControlProblem
 from rlspi.errors import Cause
+from rlspi.model.identified import Identified
 from rlspi.model.terms import Terms
 
 # Two steady states this close, in half-widths, count as the same.
 TOLERANCE = 0.03
-# Curvature is measured over this many half-widths. Across a kink, slopes are too.
+# Curvature is measured over this many half-widths. Across a kink, slopes are too, so that they are
+# those of one smooth function, which has a point of balance.
 SMOOTH_STEP, KINK_STEP = 1e-3, 0.03
 # The search starts from the middle and this many more points, over this share of the bounds.
 STARTS, SHARE = 8, 0.6
@@ -42,7 +44,9 @@ class Derivatives:
             partials[..., -1, :],
         )
         if has_kinks:
-            self._slopes = (above + below)[..., variable, np.arange(len(variable))] / 2
+            ends = terms.features(around.reshape(-1, size)).reshape(*around.shape[:-1], -1)
+            rise = ends[..., variable, self._term] - ends[..., size + variable, self._term]
+            self._slopes = rise / (2 * self._step)
         self._values, self._bends = terms.features(point), (above - below) / (2 * self._step)
         self._variable = np.eye(size)[variable]
 
@@ -54,14 +58,20 @@ class Derivatives:
         return self._values @ weights.T, jacobian, (hessian + hessian.mT) / 2
 
 
+def steady_state(model: Identified, measured: Array) -> Array:
+    """The whole point (x, u) that goes with the measured states and the actions, at rest."""
+    system = model.system
+    outputs, action = np.split(measured, [system.outputs])
+    whole = np.concatenate([model.usual_state(outputs), action.repeat(system.delays), action])
+    return system.with_queue()[0].at_rest(whole, np.arange(system.outputs, system.order))
+
+
 def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) -> Array:
     """The point (x, u) to hold, for the dynamics and the cost that `weights` give."""
     task, n, p, measured = problem.task, problem.n, problem.p, problem.measured
     box, size = problem.box.copy(), problem.n + problem.m
     if task.equilibrium is not None and task.equilibrium[1] is not None:
-        point = np.zeros(size)
-        point[: problem.model.system.order] = problem.model.usual_state(point[:p])
-        return problem.system.at_rest(point, np.arange(p, problem.model.system.order))
+        return steady_state(problem.model, np.zeros(len(measured)))
     offsets = np.vstack([np.zeros(size), spread(STARTS, len(measured)) @ np.eye(size)[measured]])
     middle = box.mean(0)
     starts = middle + SHARE * offsets
@@ -70,11 +80,15 @@ def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) 
         box[:, :p] = starts[:, :p] = 0
     points, merits = _descend(problem, terms, weights, starts, box)
     best = points[np.argmin(merits + TIE * np.square(points - middle).sum(1))]
+    # With no set point, the reward steers the search, and a wild fit to it leads the search astray.
+    doubt = None if task.equilibrium else problem.reward_doubt
     if not np.isfinite(merits).any():
-        raise DesignError(
+        drifts = terms.features(points.clip(*box)) @ weights[:p].T
+        raise blame(
             Cause.EQUILIBRIUM,
             "The identified model has no steady state within the bounds, so there is no "
             "equilibrium to hold. Check the bounds, or gather data nearer to one.",
+            doubt or problem.model_doubt(drifts[np.abs(drifts).max(1).argmin()]),
         )
     if np.abs(best - best.clip(*box)).max() > TOLERANCE:
         where = task.scaling.to_user(best[measured])
@@ -88,10 +102,11 @@ def find_operating_point(problem: ControlProblem, terms: Terms, weights: Array) 
         if task.equilibrium and gaps.max(1).min() > TOLERANCE:
             nearest = show(gaps[np.argmin(gaps.max(1))] * task.scaling.half_width[:p])
             reason += f"The data never comes nearer to the set point than {nearest}. "
-        raise DesignError(
+        raise blame(
             Cause.EQUILIBRIUM,
             f"{reason}Gather data that rests near it. If the plant truly cannot hold it, move it "
             "or widen action_bounds.",
+            doubt or problem.model_doubt(np.abs(best - best.clip(*box)).max(keepdims=True)),
         )
     point = np.asarray(best.clip(*box))
     return point
@@ -106,6 +121,7 @@ def _descend(
     """
     n, size = problem.n, points.shape[1]
     stiffness = np.where(np.arange(size) < n, *STIFFNESS)
+    longest, last = np.full((len(points), 1), LONGEST_STEP), 0 * points
     for _ in range(ITERATIONS):
         values, jacobian, hessian = Derivatives(terms, points).of(weights)
         pressed = stiffness * ((points < box[0] + ROUNDING) | (points > box[1] - ROUNDING))
@@ -113,7 +129,10 @@ def _descend(
         gradient = jacobian[:, n] + stiffness * (points - points.clip(*box))
         step = newton_step(hessian, gradient, jacobian[:, :n], values[:, :n], problem.discount)
         length = np.abs(step).max(1, keepdims=True)
-        points = points + step / np.maximum(1, length / LONGEST_STEP)
+        # Newton's method jumps to and fro across a kink, so a step back is held to a bisection.
+        longest[((step * last).sum(1, keepdims=True) < 0) & (length > longest / 2)] /= 2
+        last = step / np.maximum(1, length / longest)
+        points = points + last
         points = points.clip(problem.box[0] - FURTHEST, problem.box[1] + FURTHEST)
         if length.max() < SHORTEST_STEP:
             break

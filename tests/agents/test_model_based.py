@@ -205,14 +205,49 @@ def test_a_real_recording_gives_a_near_optimal_policy():
     agent = RLSPI(problem.plant().task)
     agent.fit(*rows)
     assert problem.score(agent.policy) < 1.05 * 29.3016
-    with pytest.raises(LearningError, match="steady input"):
-        RLSPI(Task(problem.state_bounds, problem.action_bounds, ([0, 0], None))).fit(*rows)
+    agent = RLSPI(Task(problem.state_bounds, problem.action_bounds, ([0, 0], None)))
+    agent.fit(*rows)
+    assert problem.holds(agent.policy)
+    assert problem.score(agent.policy) < 1.05 * 29.3016
 
 
 def test_a_rough_model_does_not_blame_a_true_equilibrium_on_the_data():
     plant = smooth_problem(1018).plant()
-    with pytest.raises(LearningError, match=r"model, which may be too rough.*If it is right"):
-        RLSPI(plant.task, 0).learn(plant, 250)
+    agent = RLSPI(plant.task, 0)
+    with pytest.raises(LearningError, match=r"cause is not known.*model may be too rough"):
+        agent.learn(plant, 250)
+    assert agent.verdict.cause == "misfit"
+
+
+@pytest.mark.parametrize(("sign", "cause"), [(1, "misfit"), (-1, "reward")])
+def test_a_narrow_peak_in_the_reward_is_not_taken_for_a_wrong_sign(sign, cause):
+    causes = set()
+    for rng in map(np.random.default_rng, range(6)):
+        x, u = rng.normal(0, 0.2, (1000, 4)), rng.uniform(-1, 1, (1000, 1))
+        x[:, 1] = x[:, 0] + 0.3 * x[:, 1]
+        paid = np.hypot(x[:, 0], x[:, 1]) < 0.15
+        agent = RLSPI(Task(([-1] * 4, [1] * 4), (-1, 1), ([0] * 4, 0)))
+        agent.fit(x, u, sign * 1.0 * paid, 0.9 * x + 0.1 * u, improve=False)
+        causes.add(agent.improve().cause)
+    assert cause in causes
+    assert sign < 0 or "reward" not in causes
+
+
+def test_a_reward_that_is_mostly_unexplained_is_not_blamed():
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-1, 1, (2, 1000))
+    agent = RLSPI(Task((-1, 1), (-1, 1)))
+    with pytest.raises(LearningError, match=r"not known.*misses 9\d% of its variance"):
+        agent.fit(x, u, x**2 + u**2 + 2 * rng.normal(size=1000), x + 0.1 + 0.01 * u)
+    assert agent.verdict.cause == "misfit"
+
+
+def test_a_noisy_cost_given_as_the_reward_is_still_named():
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-1, 1, (2, 1000))
+    agent = RLSPI(Task((-1, 1), (-1, 1), (0, 0)))
+    agent.fit(x, u, x**2 + u**2 + rng.normal(size=1000), 0.9 * x + 0.1 * u, improve=False)
+    assert agent.improve().cause == "reward"
 
 
 def test_a_policy_that_loses_a_few_starts_does_not_pass():
