@@ -24,7 +24,9 @@ def migrated(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Ar
         if f"{folder}/weights" in arrays:  # it had no load, and was fitted to every row
             arrays = arrays | {f"{folder}/load": np.array(0.0), f"{folder}/rate": np.array(1)}
     if header["version"] == 2 and header["kind"] == "Tracker":
-        design = header["design"] and {k: v for k, v in header["design"].items() if k != "is_compromise"}
+        design = header["design"] and {
+            k: v for k, v in header["design"].items() if k != "is_compromise"
+        }
         return header | {"design": design, "note": ""}, arrays
     if header["version"] == 1 and header["kind"] == "RLSPI":
         return _rlspi_from_version_1(header, dict(arrays))

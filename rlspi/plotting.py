@@ -123,7 +123,10 @@ def _step_responses(model: Model, axes: Any, rows: int) -> None:
     best = np.nan_to_num(responses[0].reshape(responses.shape[1], -1))
     moving = np.flatnonzero((np.abs(best - best[-1]) > 0.02 * np.abs(best).max(0)).any(1))
     responses = responses[:, : 8 + int(1.5 * moving.max(initial=0))]
-    times, inputs = np.arange(responses.shape[1]) * (model.dt or 1), _as_text(model.names[len(axes) :])
+    times, inputs = (
+        np.arange(responses.shape[1]) * (model.dt or 1),
+        _as_text(model.names[len(axes) :]),
+    )
     for i, ax in enumerate(axes):
         for j, name in enumerate(inputs):
             ax.plot(times, responses[0, :, i, j], color=f"C{j}", label=name)
@@ -147,7 +150,11 @@ def free_run_figure(model: Model, runs: list[tuple[Array, Array, Array, int]], f
     left, right = figure.subfigures(1, 2, width_ratios=[3, 1])
     axes = left.subplots(count, 1, sharex=True)
     gap, p = np.full((1, count + len(fits)), np.nan), len(fits)
-    _step_responses(model, right.subplots(p, 1, sharex=True, squeeze=False)[:, 0], max(len(run[0]) for run in runs))
+    _step_responses(
+        model,
+        right.subplots(p, 1, sharex=True, squeeze=False)[:, 0],
+        max(len(run[0]) for run in runs),
+    )
     table = np.vstack([part for *signals, _ in runs for part in (np.hstack(signals), gap)])
     times = np.arange(len(table)) * (model.dt or 1)
     for i, (ax, name) in enumerate(zip(axes, model.names, strict=True)):

@@ -24,7 +24,10 @@ def tuning_figure(policy: TrackingPolicy, model: Model, evidence: Evidence, sett
     task, dt = policy.task, policy.task.dt or 1
     p, m, k = task.n_outputs, task.n_actions, task.n_set_points
     problem = TrackingProblem(task, model, policy.law.region, evidence.rows, evidence.present)
-    scenario, longest = replace(SELECTION, levels=SELECTION.levels[:3], hold=settling), max(evidence.trials, key=len)
+    scenario, longest = (
+        replace(SELECTION, levels=SELECTION.levels[:3], hold=settling),
+        max(evidence.trials, key=len),
+    )
     responses = [simulate(problem, policy.law, scenario, each) for each in problem.members]
     figure, axes = require("matplotlib.pyplot", "plot").subplots(
         *(p + m, 3),
@@ -35,7 +38,11 @@ def tuning_figure(policy: TrackingPolicy, model: Model, evidence: Evidence, sett
     )
     # An unstable plant has no long free run.
     checked = model.identified.validation
-    length = len(longest) if problem.is_stable(len(longest)) or not checked else HORIZONS * checked.horizon + 32
+    length = (
+        len(longest)
+        if problem.is_stable(len(longest)) or not checked
+        else HORIZONS * checked.horizon + 32
+    )
     pieces = np.array_split(longest, max(1, len(longest) // length))
     signals = [[piece[:, a:b] for piece in pieces] for a, b in ((0, p), (p, p + m), (p + m, None))]
     runs = np.vstack([run[2] for run in model.free_runs(*signals)])
@@ -48,7 +55,10 @@ def tuning_figure(policy: TrackingPolicy, model: Model, evidence: Evidence, sett
             row[0].plot(times, runs[:, i], linewidth=1, label="model")
             row[0].legend(loc="upper right")
     for column, (title, hold) in zip(axes.T[1:], HOLDS.items(), strict=True):
-        best, *others = (problem.frame.to_user(np.hstack([each.outputs[hold], each.actions[hold]])) for each in responses)
+        best, *others = (
+            problem.frame.to_user(np.hstack([each.outputs[hold], each.actions[hold]]))
+            for each in responses
+        )
         for i, ax in enumerate(column):
             times, style = np.arange(settling) * dt, "default" if i < p else "steps-post"
             for each in others:

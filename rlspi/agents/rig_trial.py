@@ -39,9 +39,14 @@ class RigTrial:
         if not all(is_whole[rows].any() for rows in tails):
             return "Too many readings were missing to judge the best controller found on the rig."
         # A missing reading is the last whole one, for the sake of the disturbances.
-        filled = readings[np.maximum.accumulate(np.where(is_whole, np.arange(len(readings)), is_whole.argmax()))]
+        filled = readings[
+            np.maximum.accumulate(np.where(is_whole, np.arange(len(readings)), is_whole.argmax()))
+        ]
         outputs = np.array([readings[:, :k], self._predicted(filled)[:, :k]])
-        allowed = OFFSET * task.scaling.half_width[:k] + JITTERS * np.sqrt(frame.noise[:k]) * frame.scale[:k]
+        allowed = (
+            OFFSET * task.scaling.half_width[:k]
+            + JITTERS * np.sqrt(frame.noise[:k]) * frame.scale[:k]
+        )
         for rows in tails:
             errors = (outputs - self._set_points)[:, rows[is_whole[rows]]]
             real, predicted = np.sqrt(np.square(errors).mean(1))

@@ -182,7 +182,9 @@ class Tracker(TrackingLoop):
         if self._policy is trial.policy and (account := trial.failure(self._names)):
             self._refuse(Cause.MISMATCH, f"{account} Learn for longer, or narrow set_point_bounds.")
         elif self._policy is trial.policy:
-            reason = f"{self._verdict.reason} The rig bore it out, over the last {len(trial)} steps."
+            reason = (
+                f"{self._verdict.reason} The rig bore it out, over the last {len(trial)} steps."
+            )
             self._verdict = replace(self._verdict, reason=reason, steps=self._steps)
             return self._policy, self._design, self._model
         if before[0] is not trial.policy:
@@ -192,14 +194,22 @@ class Tracker(TrackingLoop):
     def _refuse(self, cause: Cause, reason: str) -> None:
         self._verdict = Verdict(False, cause, reason, self._steps, len(self._record))
 
-    def _keep_only(self, policy: TrackingPolicy | None, design: Design | None, model: Model | None) -> None:
+    def _keep_only(
+        self, policy: TrackingPolicy | None, design: Design | None, model: Model | None
+    ) -> None:
         """A controller that `learn` made and the rig did not bear out was only a means to data."""
         if policy is not self._policy:
             if self._verdict.passed:
                 self._refuse(Cause.UNPROVEN, UNPROVEN)
             if policy is not None and policy.passed:
-                self._verdict = replace(self._verdict, reason=f"{self._verdict.reason} The last policy stays.")
-            self._policy, self._design, self._model = policy, design, model if policy else self._model
+                self._verdict = replace(
+                    self._verdict, reason=f"{self._verdict.reason} The last policy stays."
+                )
+            self._policy, self._design, self._model = (
+                policy,
+                design,
+                model if policy else self._model,
+            )
         self._rig_trial, self._is_scouting = None, False
 
     def _close_the_loop(self) -> None:

@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rlspi._archive import into, under
 from rlspi._validation import Array, as_count, as_flag, as_floats, as_vector, check_finite
 from rlspi.agents.excitation import Excitation
 from rlspi.agents.rig_trial import RigTrial
 from rlspi.agents.watch import Watch
 from rlspi.data.recording import Recording
 from rlspi.design.tracking.evidence import OUTSIDE
-from rlspi._archive import into, under
 from rlspi.design.tracking.present import Present
 from rlspi.design.tracking.tuning import Design
 from rlspi.errors import Cause, LearningError

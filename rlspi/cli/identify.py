@@ -40,7 +40,9 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
     add("--encoding", help="of a text log (default: UTF-8)")
 
 
-def read_logs(args: argparse.Namespace, **more: Any) -> tuple[dict[str, list[Array]], float | None, list[str]]:
+def read_logs(
+    args: argparse.Namespace, **more: Any
+) -> tuple[dict[str, list[Array]], float | None, list[str]]:
     check_targets(args)
     dt = None if args.dt is None else as_positive(args.dt, "--dt")
     columns = {"outputs": args.outputs, "actions": args.actions, "disturbances": args.disturbances}

@@ -71,7 +71,9 @@ def run(args: argparse.Namespace) -> int:
     p, m = len(args.outputs), len(args.actions)
     rows = np.hstack([np.vstack(role) for role in signals.values()])
     seen = signal_scaling(rows, names).bounds
-    usual = np.quantile(rows[:, : len(args.logged_set_points or ()) or min(p, m)], [TAIL, 1 - TAIL], axis=0)
+    usual = np.quantile(
+        rows[:, : len(args.logged_set_points or ()) or min(p, m)], [TAIL, 1 - TAIL], axis=0
+    )
     set_points = _box(args.set_points, "--set-points", usual)
     outputs, k = seen[:, :p].copy(), min(p, set_points.shape[1])
     outputs[:, :k] = np.sort(np.vstack([outputs[:, :k], set_points[:, :k]]), 0)[[0, -1]]

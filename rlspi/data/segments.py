@@ -45,7 +45,9 @@ class Segments:
     @classmethod
     def from_rows(cls, trials: Sequence[Array], outputs: int) -> Segments:
         """Each trial has that many columns of outputs, and then the inputs."""
-        return cls.from_trials([each[:, :outputs] for each in trials], [each[:, outputs:] for each in trials])
+        return cls.from_trials(
+            [each[:, :outputs] for each in trials], [each[:, outputs:] for each in trials]
+        )
 
     @classmethod
     def from_store(cls, rows: Array, states: int, middle: Array) -> Segments:
@@ -158,8 +160,13 @@ class Segments:
         """
         starts = np.flatnonzero(self.positions % rate == 0)
         inputs = np.add.reduceat(self.inputs, starts) / np.diff(starts, append=len(self))[:, None]
-        inputs, positions = self.inputs[starts] if has_feedback else inputs, self.positions[starts] // rate
-        return Segments(self.outputs[starts], inputs, positions, self.weights[starts], self.steps[starts])
+        inputs, positions = (
+            self.inputs[starts] if has_feedback else inputs,
+            self.positions[starts] // rate,
+        )
+        return Segments(
+            self.outputs[starts], inputs, positions, self.weights[starts], self.steps[starts]
+        )
 
 
 def breaks(rows: Array, states: int) -> NDArray[np.bool_]:

@@ -80,7 +80,12 @@ class Evidence:
 
     def _options(self, smooth: bool) -> Options:
         zeros = self.task.scaling.to_scaled(0 * self._middle)
-        return Options(self._top_degree, None if smooth else zeros, local_degree=self._local_degree)
+        return Options(
+            self._top_degree,
+            None if smooth else zeros,
+            local_degree=self._local_degree,
+            are_states=True,
+        )
 
     def model(self, smooth: bool = False) -> Identified:
         """The best model of the data. A smooth one has no ramps."""

@@ -44,20 +44,30 @@ def step_responses(model: Identified, middle: Array, steps: int) -> Array:
 def described(model: Identified, middle: Array, names: Sequence[str], units: Array) -> list[str]:
     """`names` and `units` are those of the outputs and the inputs."""
     p, members = model.system.outputs, list(_linearised(model, middle))
-    lines = [f"It was fitted to one row in {model.rate}, as its sensor is slower than the log."] * (model.rate > 1)
+    lines = [f"It was fitted to one row in {model.rate}, as its sensor is slower than the log."] * (
+        model.rate > 1
+    )
     if model.load:
         lines.append("It has an unmeasured load that drifts. The equations are those at its mean.")
     if len(members) == 1 or p * len(model.system.delays) > MOST_PAIRS:
         return lines
-    lines.append(f"About the middle of the data, with the range over the {len(members)} models that fit it:")
+    lines.append(
+        f"About the middle of the data, with the range over the {len(members)} models that fit it:"
+    )
     settles = np.array([radius(a) < 1 - SLOWEST for a, _, _ in members])
-    gains = [np.linalg.solve(np.eye(len(a)) - a, b)[:p] for (a, b, _), does in zip(members, settles, strict=True) if does]
+    gains = [
+        np.linalg.solve(np.eye(len(a)) - a, b)[:p]
+        for (a, b, _), does in zip(members, settles, strict=True)
+        if does
+    ]
     delays = np.array([each for _, _, each in members])
     for j, name in enumerate(names[p:]):
         low, high = delays[:, j].min(), delays[:, j].max()
         lines.append(f"  dead time of {name}: {delays[0, j]} ({low} to {high}) steps")
         for i, output in enumerate(names[:p] if settles[0] else ()):
             own = np.array(gains)[:, i, j] * units[i] / units[p + j]
-            span = f"{own.min():.3g} to {own.max():.3g}" + ("" if settles.all() else ", or it integrates")
+            span = f"{own.min():.3g} to {own.max():.3g}" + (
+                "" if settles.all() else ", or it integrates"
+            )
             lines.append(f"  gain from {name} to {output}: {own[0]:.3g} ({span})")
     return lines + ["  no steady gain: it integrates, or is unstable"] * (not settles[0])

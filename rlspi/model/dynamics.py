@@ -24,7 +24,16 @@ from rlspi.model.options import Options
 from rlspi.model.realisation import realised
 from rlspi.model.refine import TOLERANCE, Estimate, Readings, refine, resampled, whitened
 from rlspi.model.regression import Moments, Regression, choose_terms, transitions
-from rlspi.model.structures import GLANCE_ORDER, LOAD_ROWS, MOST_ORDER, PLAUSIBLE, USUAL_DELAY, Fit, Rows, Search
+from rlspi.model.structures import (
+    GLANCE_ORDER,
+    LOAD_ROWS,
+    MOST_ORDER,
+    PLAUSIBLE,
+    USUAL_DELAY,
+    Fit,
+    Rows,
+    Search,
+)
 from rlspi.model.system import System
 from rlspi.model.terms import monomials
 from rlspi.model.validation import (
@@ -72,6 +81,7 @@ class Dynamics:
 
     Attributes:
         split: Of the rows, for every candidate.
+        is_loop: Whether it has long trials of one sensor. Then every linear structure is fitted.
         is_plain: Whether the rows show no dead time and no load.
     """
 
@@ -87,23 +97,32 @@ class Dynamics:
         self.everything, self.data, self.cleaned = everything, data, cleaned
         self.reach, self.options, self.lags = reach, options, subspace.history(data)
         self.p, self.m = data.outputs.shape[1], data.inputs.shape[1]
+        self.is_loop = self.p == 1 and data.usual_length >= LOAD_ROWS and not options.are_states
         self.has_many = self.p > MANY_OUTPUTS
         self.refine = extended.refine if self.has_many else refine
-        inside = np.flatnonzero(data.weights > (WILD if data.usual_length >= LOAD_ROWS else LEAST_WEIGHT))
+        inside = np.flatnonzero(
+            data.weights > (WILD if data.usual_length >= LOAD_ROWS else LEAST_WEIGHT)
+        )
         self.inside = cleaned.subset(inside)
         if subspace.history(self.inside) < 2:
             self.inside = cleaned
         self.floor = self._floor()
         self.searches = self._searches(first)
-        arrivals, gains = map(np.array, zip(*(each.effects() for each in self.searches), strict=True))
+        arrivals, gains = map(
+            np.array, zip(*(each.effects() for each in self.searches), strict=True)
+        )
         # An output that an input hardly moves says little of when it does.
         is_moved = gains > np.maximum(PLAUSIBLE, WEAK * gains.max(0))
         self.delays = np.where(is_moved, arrivals, LONGEST_DELAY).min(0) * is_moved.any(0)
         self._arrivals = np.where(is_moved, arrivals, self.delays)
         self.has_load = any(search.best.structure.has_load for search in self.searches)
-        self._may_upset = self.has_load or (self.p == 1 and self.searches[0].rows.may_drift)
+        self._may_upset = self.has_load or self.is_loop
         self.is_plain = not (self.delays.any() or self.has_load)
-        longest = max(max(fit.structure.delays) for fit in self._orders) if self.p == 1 else self.delays.max()
+        longest = (
+            max(max(fit.structure.delays) for fit in self._orders)
+            if self.is_loop
+            else self.delays.max()
+        )
         self.lead = min(int(longest) + LEAD, max(self.lags, data.usual_length // 2))
         self.split = self._split(horizon_of(System.of(first, reach)))
         self.tried: list[Estimate] = []
@@ -118,7 +137,9 @@ class Dynamics:
         fit, length = self.searches[0].best, self.data.usual_length
         poles = np.roots(np.append(1, -fit.theta[: fit.structure.order]))
         is_slow = np.abs(1 - poles).min() < TIME_CONSTANTS / length
-        return bool(self.p == 1 and is_slow and length > 2 * LONG_HORIZON and self.delays.max() < LEAD)
+        return bool(
+            self.is_loop and is_slow and length > 2 * LONG_HORIZON and self.delays.max() < LEAD
+        )
 
     def _split(self, horizon: int) -> HeldOut:
         return HeldOut(self.data, self.lead, horizon, least_noise=self.options.least_noise)
@@ -127,14 +148,16 @@ class Dynamics:
         """What each sensor lacks of the least noise, if any does."""
         if not self.options.least_noise:
             return None
-        lacks = self.options.least_noise**2 - subspace.unexplained(self.cleaned, min(self.lags, MOST_ORDER))
+        lacks = self.options.least_noise**2 - subspace.unexplained(
+            self.cleaned, min(self.lags, MOST_ORDER)
+        )
         return np.sqrt(lacks.clip(0)) if lacks.max() > 0 else None
 
     def _rows(self, data: Segments, features: Array | None = None) -> Rows:
         return Rows(data, features, self.floor, LONGEST_DELAY // self.options.rate)
 
     def _searches(self, first: Regression) -> list[Search]:
-        if self.p == 1:
+        if self.is_loop:
             return [Search(self._rows(self.inside)).run()]
         # A controller's actions would otherwise stand in for curved terms of the outputs.
         terms, data = first.terms, self.inside
@@ -153,26 +176,30 @@ class Dynamics:
         lower = range(1, min(best.structure.order, GLANCE_ORDER + 1))
         return [*(next(fit for fit in fits if fit.structure.order == n) for n in lower), best]
 
-    def search(self, regression: Regression, to_beat: Score, finish: Callable[[], Identified]) -> Identified:
+    def search(
+        self, regression: Regression, to_beat: Score, finish: Callable[[], Identified]
+    ) -> Identified:
         """If that regression, which has this score, is as good, then `finish` gives the model."""
         terms = regression.terms
         self.hints = terms if self.has_many else terms.subset(terms.has_ramp)
-        score, best = self._with_one_output() if self.p == 1 else self._with_several_outputs()
+        score, best = self._from_equations() if self.is_loop else self._from_subspace()
         if best.system.loads:
             best = min(best, self._refined(best.without_loads()), key=_criterion)
-        if self.p > 1 or not best.system.is_linear:
+        if not self.is_loop or not best.system.is_linear:
             best = self._with_best_delays(best)
         if (free := self._free_run(best)) is not None:
             return self._finished(free, self.long_split)
         is_plain = best.system.is_memoryless and not best.system.loads
-        # In short trials, hidden states that only describe the noise must win on the held-out rows too.
-        is_plain |= self.is_plain and not self.searches[0].rows.may_drift
-        if is_plain and not score.beats(to_beat, CAUTION):
+        # Elsewhere, hidden states that only describe the noise must win on the held-out rows too.
+        is_plain |= self.is_plain and not self.is_loop
+        if to_beat.beats(score, CAUTION) or (is_plain and not score.beats(to_beat, CAUTION)):
             return replace(finish(), alternatives=(plausible.summary(best),))
         return self._finished(best, self.split)
 
     def _readings(self, delays: Indices, skip: int = 0) -> Readings:
-        return Readings.of(self.data, delays, self.cleaned.outputs, self.reach, self.split.held, skip, self.floor)
+        return Readings.of(
+            self.data, delays, self.cleaned.outputs, self.reach, self.split.held, skip, self.floor
+        )
 
     def _refined(self, estimate: Estimate) -> Estimate:
         self.tried.append(self.refine(estimate))
@@ -183,7 +210,7 @@ class Dynamics:
         free = np.ones((n, len(guess.terms) + self.p), bool)
         free[own:, : -self.p] = free[:, 1 + own : 1 + n] = False
         start = Estimate(guess.stabilised(), self._readings(guess.delays), free)
-        return whitened(self.refine(whitened(start) if self.p == 1 or guess.loads else start))
+        return whitened(self.refine(whitened(start) if self.is_loop or guess.loads else start))
 
     def _realised(self, fits: list[Fit]) -> Estimate:
         return self._linear(realised(fits, self.inside))
@@ -216,7 +243,7 @@ class Dynamics:
                 score, best, stale = tried, latest, 0
         return score, best
 
-    def _with_one_output(self) -> Scored:
+    def _from_equations(self) -> Scored:
         *lower, top = self._orders
         linear = self._realised([top])
         best = self._score(linear), linear
@@ -237,7 +264,7 @@ class Dynamics:
         fit = choose_terms(Moments.of(monomials(self.p + self.m, 1), points, changes, weights), 1)
         return self._linear(replace(System.of(fit, self.reach), delays=delays))
 
-    def _with_several_outputs(self) -> Scored:
+    def _from_subspace(self) -> Scored:
         plain, stale = self._whole_state(self.delays), 0
         score, best = self._grown(plain)
         most = min(max(MOST_HIDDEN, self.p + self.m), MOST_STATES - self.p)
@@ -248,7 +275,9 @@ class Dynamics:
             if not stale:
                 errors = best.errors * best.weighing.weights * best.used
                 memory = subspace.memory(self.data, errors, self.lags)
-            if memory < subspace.LEAST_MEMORY or stale >= (PATIENCE if memory > STRONG_MEMORY else 1):
+            if memory < subspace.LEAST_MEMORY or stale >= (
+                PATIENCE if memory > STRONG_MEMORY else 1
+            ):
                 break
             guesses = guesses or subspace.Subspace(self.cleaned, self.delays, self.lags, most)
             if order > guesses.rank:
@@ -273,7 +302,11 @@ class Dynamics:
         rows, fits = self._rows(self.inside), []
         for i, search in enumerate(self.searches):
             delays = tuple(self._arrivals[i].tolist())
-            fits.append(Search(rows, i).fit(search.best.structure._replace(delays=delays), search.best.memory))
+            fits.append(
+                Search(rows, i).fit(
+                    search.best.structure._replace(delays=delays), search.best.memory
+                )
+            )
         return fits if realised(fits, self.inside).order <= MOST_STATES else []
 
     def _with_best_delays(self, best: Estimate) -> Estimate:
@@ -317,12 +350,19 @@ class Dynamics:
         if subspace.has_feedback(self.cleaned, self.lags):
             return None
         # Its lags come one by one, and could not mend a dead time that had stood in for them.
-        others = [fit.structure.delays for fit in self.searches[0].plausible()] if self.p == 1 else []
+        others = (
+            [fit.structure.delays for fit in self.searches[0].plausible()] if self.is_loop else []
+        )
         whole = self._whole_state(np.min([best.system.delays, *others], 0))
-        if (free := best_free_run(best, whole, self.cleaned.outputs, self._score, self._grown)) is None:
+        if (
+            free := best_free_run(best, whole, self.cleaned.outputs, self._score, self._grown)
+        ) is None:
             return None
         split = self.long_split
-        runs = (split.free_runs(each.system, each.states, each.used) for each in (with_corrections(free), best))
+        runs = (
+            split.free_runs(each.system, each.states, each.used)
+            for each in (with_corrections(free), best)
+        )
         ours, theirs = (split.score(None, each) for each in runs)
         return free if ours.value < theirs.value else None
 
@@ -333,7 +373,11 @@ class Dynamics:
         rows = FINAL_WORK // (self.p * (int(trained.free.sum()) + system.order))
         data = self.everything.liveliest(rows) if rows > len(self.data) else self.data
         guesses = self.cleaned.outputs if data is self.data else data.outputs
-        final = self.refine(trained.reweighed(Readings.of(data, system.delays, guesses, self.reach, floor=self.floor)))
+        final = self.refine(
+            trained.reweighed(
+                Readings.of(data, system.delays, guesses, self.reach, floor=self.floor)
+            )
+        )
         # Curved terms may lose their track on rows that they have not met.
         is_lost = not final.deviance < trained.deviance + LOST
         if is_lost or (is_free_run and not runs_soundly(final.system, self.data)):
@@ -350,23 +394,26 @@ class Dynamics:
         )
 
     def _alternatives(self, best: Estimate) -> tuple[Identified, ...]:
-        others = () if best.system.is_linear and self.p == 1 else plausible.of_estimates(self.tried, best)
+        tried = [] if best.system.is_linear and self.is_loop else self.tried
+        others = plausible.of_estimates(tried, best, self._score)
         search = self.searches[0]
         # Curved terms that gain little do not settle what the linear fits leave open.
-        if self.p == 1 and (best.system.is_linear or best.noise[0] > SLIGHT * search.best.noise):
+        if self.is_loop and (best.system.is_linear or best.noise[0] > SLIGHT * search.best.noise):
             lagging = plausible.with_hidden_lag(search, self.inside, self._rows)
             others += lagging + plausible.of_fits(search.plausible(), self.inside)
         return others[:MOST_ALTERNATIVES]
 
     def _half(self, final: Estimate, which: int) -> Identified | None:
         """One large upset can make a wrong model look certain, so each half has its own say."""
-        is_searched = self.p == 1 and final.system.is_linear
+        is_searched = self.is_loop and final.system.is_linear
         data = self.inside if is_searched else self.cleaned
         half = data.subset(np.array_split(np.arange(len(data)), 2)[which])
         if subspace.history(half) < 2 or half.usual_length < 2 * self.lead:
             return None
         if not is_searched:
-            readings = Readings.of(half, final.system.delays, half.outputs, self.reach, floor=self.floor)
+            readings = Readings.of(
+                half, final.system.delays, half.outputs, self.reach, floor=self.floor
+            )
             return plausible.summary(self.refine(final.reweighed(readings)))
         whole = self.searches[0].best
         order, delay = whole.structure.order, max(whole.structure.delays)
@@ -378,7 +425,9 @@ class Dynamics:
         # Half of the rows may be too few to pay for the whole's order, and yet not deny it.
         fits, own = search.plausible(), search.fit(whole.structure, whole.memory)
         is_open = rows.count * np.log(own.noise / fits[0].noise) < PLAUSIBLE
-        best, *others = plausible.of_fits([own, *fits] if is_open else fits, half, has_ensemble=False)
+        best, *others = plausible.of_fits(
+            [own, *fits] if is_open else fits, half, has_ensemble=False
+        )
         return replace(best, alternatives=tuple(others))
 
 

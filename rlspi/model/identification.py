@@ -12,9 +12,9 @@ from rlspi.errors import Cause
 from rlspi.model import screening
 from rlspi.model.excitation import unexcited_input
 from rlspi.model.model import Model
+from rlspi.model.options import Options
 from rlspi.model.regression import Moments, row_terms
 from rlspi.model.search import LEAST_ROWS, SEARCH_ROWS, search
-from rlspi.model.options import Options
 from rlspi.model.trials import as_trials
 from rlspi.task import MAX_VARIABLES, Scaling, numbered
 lazy from rlspi.logs import segments
@@ -33,7 +33,9 @@ NEAR_ZERO = 0.5
 class DataError(ValueError):
     """The rows cannot give a model. `cause` is that of a verdict."""
 
-    def __init__(self, message: str, cause: Cause = Cause.EXCITATION, action: int | None = None) -> None:
+    def __init__(
+        self, message: str, cause: Cause = Cause.EXCITATION, action: int | None = None
+    ) -> None:
         super().__init__(message)
         self.cause, self.action = cause, action
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-lazy from rlspi._archive import into, under
 from rlspi._validation import Array, Indices, as_count, check_finite
 from rlspi.model.system import System
 from rlspi.model.terms import Terms
 from rlspi.model.validation import Validation
+lazy from rlspi._archive import into, under
 
 # No fit makes a term of higher degree, and a file's kernel would take time by it.
 MOST_DEGREE = 12
@@ -79,7 +79,9 @@ class Identified:
         )
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Any], outputs: int, inputs: int, may_nest: bool = True) -> Identified:
+    def from_arrays(
+        cls, arrays: dict[str, Any], outputs: int, inputs: int, may_nest: bool = True
+    ) -> Identified:
         """Refuse arrays from a file that do not fit together, before a kernel reads them."""
         n, size, ramps = len(arrays["gain"]), len(arrays["exponents"]), arrays["ramps"]
         shapes: dict[str, tuple[int, ...]] = {
@@ -132,9 +134,13 @@ class Identified:
         )
         # These have none of their own, so that a file cannot nest them without end.
         loaded, *others = (
-            cls.from_arrays(own, outputs, inputs, False) if may_nest and (own := under(str(name), arrays)) else None
+            cls.from_arrays(own, outputs, inputs, False)
+            if may_nest and (own := under(str(name), arrays))
+            else None
             for name in ("loaded", *range(MOST_ALTERNATIVES))
         )
         alternatives = tuple(filter(None, others))
         load, rate = abs(float(arrays["load"])), as_count(arrays["rate"].item(), "the model's rate")
-        return cls(system, checked, ensemble, hidden, arrays["spikes"], alternatives, load, rate, loaded)
+        return cls(
+            system, checked, ensemble, hidden, arrays["spikes"], alternatives, load, rate, loaded
+        )

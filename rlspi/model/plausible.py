@@ -16,6 +16,7 @@ from rlspi.model.identified import MOST_ALTERNATIVES, Identified
 from rlspi.model.realisation import extremes, realised
 from rlspi.model.refine import Estimate
 from rlspi.model.structures import PLAUSIBLE, Fit, Rows, Search
+from rlspi.model.validation import CAUTION, Score
 
 # The likeliest linear fit comes with others this many standard errors away. A less likely one has
 # used up part of that distance already.
@@ -31,7 +32,9 @@ def summary(estimate: Estimate, ensemble: Array | None = None) -> Identified:
     loads = states[:, n:].mean(0)
     plant = system.without_loads(loads).stabilised()
     members = [] if ensemble is None else [replace(system, weights=each) for each in ensemble]
-    weights = np.reshape([each.without_loads(loads).weights for each in members], (-1, *plant.weights.shape))
+    weights = np.reshape(
+        [each.without_loads(loads).weights for each in members], (-1, *plant.weights.shape)
+    )
     spikes = np.unique(estimate.readings.data.steps[rows[~estimate.used[rows].all(1)]])
     load = float(states[:, n:].std(0).max(initial=0))
     return Identified(plant, None, weights, _usual(states[:, :n], p), spikes, load=load)
@@ -42,7 +45,9 @@ def with_loads(estimate: Estimate) -> Identified | None:
     if not (system := estimate.system).loads:
         return None
     hidden = _usual(estimate.states[estimate.readings.rows], system.outputs)
-    return replace(Identified.bare(replace(system, loads=0), system.weights[None][:0]), hidden=hidden)
+    return replace(
+        Identified.bare(replace(system, loads=0), system.weights[None][:0]), hidden=hidden
+    )
 
 
 def _usual(states: Array, p: int) -> Array:
@@ -50,31 +55,39 @@ def _usual(states: Array, p: int) -> Array:
     return np.asarray(line.T, np.float64)
 
 
-def of_fits(fits: Sequence[Fit], data: Segments, has_ensemble: bool = True) -> tuple[Identified, ...]:
+def of_fits(
+    fits: Sequence[Fit], data: Segments, has_ensemble: bool = True
+) -> tuple[Identified, ...]:
     """For a single output. The likeliest comes first."""
     found = []
-    for i in _varied([(fit.structure.order, fit.structure.has_load, *fit.structure.delays) for fit in fits]):
+    for i in _varied(
+        [(fit.structure.order, fit.structure.has_load, *fit.structure.delays) for fit in fits]
+    ):
         left = DISTANCE**2 - (fits[i].score - fits[0].score)
         thetas = fits[i].theta, *(extremes(fits[i], left**0.5) if has_ensemble and left > 0 else ())
         system, *members = (
             realised([replace(fits[i], theta=theta)], data, with_loads=False) for theta in thetas
         )
-        found.append(Identified.bare(system, np.reshape([each.weights for each in members], (-1, *system.weights.shape))))
+        found.append(
+            Identified.bare(
+                system, np.reshape([each.weights for each in members], (-1, *system.weights.shape))
+            )
+        )
     return tuple(found)
 
 
-def with_hidden_lag(search: Search, data: Segments, rows_of: Callable[[Segments], Rows]) -> tuple[Identified, ...]:
+def with_hidden_lag(
+    search: Search, data: Segments, rows_of: Callable[[Segments], Rows]
+) -> tuple[Identified, ...]:
     """The best fit behind the slowest further lag that the rows allow, if they allow any.
 
     A whole order more costs three parameters, and so seldom stays plausible. But a slow plant's second
     lag is the usual thing for a log to miss, and a bold controller is the first to find it.
     """
-    if not search.rows.may_drift:
-        return ()
     best, found = search.best, None
     soonest = np.min([fit.structure.delays for fit in search.plausible()], 0)
     structure = best.structure._replace(delays=tuple(soonest.tolist()))
-    for steps in LAGS[LAGS < search.rows.longest_delay]:
+    for steps in LAGS[search.rows.longest_delay > LAGS]:
         pole = float(np.exp(-1 / steps))
         inputs = np.vstack([lagged(data.inputs[a:b], pole) for a, b in data.spans()])
         fit = Search(rows_of(replace(data, inputs=inputs))).fit(structure, best.memory)
@@ -91,12 +104,20 @@ def _behind(fit: Fit, pole: float) -> Fit:
     a, b, further, _ = np.split(fit.theta, [n, n + n * m, len(fit.theta) - len(fit.memory)])
     a, memory = (np.convolve(np.append(1, each), [1, -pole])[1:] for each in (-a, fit.memory))
     b = np.pad((1 - pole) * b.reshape(m, n), [(0, 0), (0, 1)])
-    return replace(fit, structure=fit.structure._replace(order=n + 1), theta=np.r_[-a, b.ravel(), further, memory])
+    return replace(
+        fit,
+        structure=fit.structure._replace(order=n + 1),
+        theta=np.r_[-a, b.ravel(), further, memory],
+    )
 
 
-def of_estimates(tried: Sequence[Estimate], best: Estimate) -> tuple[Identified, ...]:
+def of_estimates(
+    tried: Sequence[Estimate], best: Estimate, score_of: Callable[[Estimate], Score]
+) -> tuple[Identified, ...]:
+    """Those that are nearly as likely, and not clearly worse on the held-out rows."""
     limit = best.criterion + PLAUSIBLE / best.counted.size
-    near = [best, *(each for each in tried if each is not best and each.criterion < limit)]
+    likely = [each for each in tried if each is not best and each.criterion < limit]
+    near = [best, *(each for each in likely if not score_of(best).beats(score_of(each), CAUTION))]
     kept = _varied([(each.system.order, each.system.loads, *each.system.delays) for each in near])
     return tuple(summary(near[i]) for i in kept[1:])
 

@@ -46,7 +46,9 @@ def _interval(data: Segments) -> int:
     """
     changes = np.diff(data.outputs, axis=0)[data.origins()]
     windows = sliding_window_view(changes, TREND_ROWS, 0)
-    jumps = np.abs(windows[..., TREND_ROWS // 2] - np.sort(windows)[..., TREND_ROWS // 2]) + NEGLIGIBLE
+    jumps = (
+        np.abs(windows[..., TREND_ROWS // 2] - np.sort(windows)[..., TREND_ROWS // 2]) + NEGLIGIBLE
+    )
     # A few upsets are no sign of a slow sensor.
     jumps = np.minimum(jumps, np.sort(jumps, 0)[-min(LEAST_ROWS // 3, len(jumps))])
     return round((2 / np.pi * np.square(jumps).mean(0) / jumps.mean(0) ** 2).min())
@@ -68,7 +70,9 @@ def finer(coarse: Identified, rate: int) -> Identified:
     fine = _finer(coarse, rate)
     moved = (fine.system.delays + shift for shift in (rate // 2, -(rate // 2)))
     systems = (replace(fine.system, delays=each.clip(0, LONGEST_DELAY)) for each in moved)
-    shifted = [replace(Identified.bare(each, fine.ensemble[:0]), hidden=fine.hidden) for each in systems]
+    shifted = [
+        replace(Identified.bare(each, fine.ensemble[:0]), hidden=fine.hidden) for each in systems
+    ]
     return replace(fine, alternatives=(*shifted, *fine.alternatives)[:MOST_ALTERNATIVES])
 
 

@@ -70,16 +70,24 @@ def extremes(fit: Fit, distance: float) -> Array:
         lags = slice(n * (1 + j), n * (2 + j))
         top = powers @ fit.theta[lags] + NEGLIGIBLE**2
         phases = np.unwrap(np.angle(top * own[:, 0] / powers[:, 0])) - delay * FREQUENCIES
-        crossing = int(np.append(phases[0] - phases > CROSSOVER_LAG, True).argmax().clip(max=len(top) - 1))
+        crossing = int(
+            np.append(phases[0] - phases > CROSSOVER_LAG, True).argmax().clip(max=len(top) - 1)
+        )
         slopes = np.zeros((len(top), len(fit.theta)), complex)  # of the response's logarithm
         slopes[:, :n], slopes[:, lags] = own, powers / top[:, None]
-        ways += [slopes[crossing].real, slopes[crossing].imag, slopes[max(crossing - DECADE, 0)].real]
+        ways += [
+            slopes[crossing].real,
+            slopes[crossing].imag,
+            slopes[max(crossing - DECADE, 0)].real,
+        ]
     unit = np.sqrt(fit.information.diagonal().clip(0)) + NEGLIGIBLE
     values, axes = np.linalg.eigh(fit.information / unit / unit[:, None])
     # No coefficient is in doubt by more than 1, however little the rows tell of it.
     doubt = np.linalg.norm(axes / unit[:, None], axis=0)
     root = axes / unit[:, None] / np.sqrt(values.clip(LEAST_DAMPING) / fit.noise + doubt**2)
     pulls = np.array(ways) @ root
-    steps = distance * pulls / (np.linalg.norm(pulls, axis=1, keepdims=True) + NEGLIGIBLE**2) @ root.T
+    steps = (
+        distance * pulls / (np.linalg.norm(pulls, axis=1, keepdims=True) + NEGLIGIBLE**2) @ root.T
+    )
     members: Array = fit.theta + np.concatenate([steps, -steps])
     return members

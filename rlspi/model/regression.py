@@ -113,7 +113,9 @@ class Regression:
         return errors
 
 
-def transitions(data: Segments, held: NDArray[np.bool_] | None = None) -> tuple[Array, Array, Array]:
+def transitions(
+    data: Segments, held: NDArray[np.bool_] | None = None
+) -> tuple[Array, Array, Array]:
     """The points (x, u), the changes in state, and weights that are 0 where they are held out."""
     rows = data.origins()
     weights = data.weights[rows] * (1 if held is None else ~held[rows + 1])

@@ -30,8 +30,12 @@ def wrapping(outputs: list[Array]) -> tuple[int, float] | None:
     readings = np.vstack(outputs)
     low, span = readings.min(0), np.ptp(readings, axis=0)
     steps = np.vstack([np.abs(np.diff(each, axis=0)) for each in outputs]) / span
-    for i in np.flatnonzero((steps > WRAP).any(0) & ~((steps > LARGEST_STEP) & (steps <= WRAP)).any(0)):
-        jumps = np.convolve(steps[:, i] > WRAP, np.ones(2 * LASTING + 1), "same")[steps[:, i] > WRAP]
+    for i in np.flatnonzero(
+        (steps > WRAP).any(0) & ~((steps > LARGEST_STEP) & (steps <= WRAP)).any(0)
+    ):
+        jumps = np.convolve(steps[:, i] > WRAP, np.ones(2 * LASTING + 1), "same")[
+            steps[:, i] > WRAP
+        ]
         middle = (np.abs((readings[:, i] - low[i]) / span[i] - 0.5) < 0.25).mean()
         if (jumps % 2).any() and middle > LEAST_MIDDLE:
             return int(i), float(span[i])
@@ -45,9 +49,14 @@ def runs_backwards(data: Segments, options: Options) -> bool:
         return False
     if subspace.has_feedback(turned, lags):
         # In reverse, a controller's next actions would give the reading away.
-        given, other = (np.log(subspace.unexplained(each, lags, CONTROLLER_LAGS)).mean() for each in (data, turned))
+        given, other = (
+            np.log(subspace.unexplained(each, lags, CONTROLLER_LAGS)).mean()
+            for each in (data, turned)
+        )
     else:
-        given, other = (Search(Rows(each)).glance().best.score / len(data) for each in (data, turned))
+        given, other = (
+            Search(Rows(each)).glance().best.score / len(data) for each in (data, turned)
+        )
     if other > given - BACKWARDS:
         return False
     # Straight lines may suit a curved plant better in reverse, so the whole search has the last word.

@@ -35,7 +35,16 @@ from rlspi.model.regression import (
 from rlspi.model.robust import are_inliers
 from rlspi.model.system import System
 from rlspi.model.terms import Terms, monomials
-from rlspi.model.validation import CAUTION, HORIZON, PAIRS, STANDARD_ERRORS, HeldOut, Score, Validation, horizon_of
+from rlspi.model.validation import (
+    CAUTION,
+    HORIZON,
+    PAIRS,
+    STANDARD_ERRORS,
+    HeldOut,
+    Score,
+    Validation,
+    horizon_of,
+)
 
 # A regression that leaves less than this share of each change in state needs no alternative, and one
 # that leaves less than this has no error worth an ensemble.
@@ -95,7 +104,10 @@ class _Search:
         self, data: Segments, options: Options, summed: tuple[Regression, Array] | None
     ) -> None:
         is_long = data.usual_length >= LONG_PIECE
-        self.everything, self.data = data, data.liveliest(LONG_SEARCH_ROWS if is_long else SEARCH_ROWS)
+        self.everything, self.data = (
+            data,
+            data.liveliest(LONG_SEARCH_ROWS if is_long else SEARCH_ROWS),
+        )
         self.options, self.summed = options, summed
         self.p, self.m = data.outputs.shape[1], data.inputs.shape[1]
         points, changes, weights = transitions(self.data)
@@ -131,12 +143,14 @@ class _Search:
         if (lags := subspace.history(self.data)) < 2:
             return self.regression(HeldOut(self.data, 1, 1))[0].finish()
         cleaned = self._without_spikes(self.first)
-        if self.options.rate == 1 and self.summed is None:
+        if self.options.rate == 1 and not self.options.are_states:
             has_feedback = subspace.has_feedback(cleaned, lags)
             if (rate := rates.likeliest(cleaned, has_feedback)) > 1:
                 rows = self.everything.coarser(rate, has_feedback)
                 return rates.finer(search(rows, replace(self.options, rate=rate)), rate)
-        dynamics = Dynamics(self.everything, self.data, cleaned, self.first, self.reach, self.options)
+        dynamics = Dynamics(
+            self.everything, self.data, cleaned, self.first, self.reach, self.options
+        )
         best, fit = self.regression(dynamics.split)
         if dynamics.is_plain and self._leaves_white_errors(fit):
             return best.finish()
@@ -164,14 +178,18 @@ class _Search:
             return found
         validation = split.report(ours, np.ones(split.data.outputs.shape, bool))
         alternative = replace(found, alternatives=(), halves=(), loaded=None)
-        return replace(model, validation=validation, alternatives=(alternative,), halves=found.halves)
+        return replace(
+            model, validation=validation, alternatives=(alternative,), halves=found.halves
+        )
 
     def _leaves_white_errors(self, fit: Regression) -> bool:
         """Sensor noise and hidden states would each let the past tell of its errors."""
         if fit.unexplained < CLEAN:
             return True
         (points, changes, weights), errors = transitions(self.data), 0 * self.data.outputs
-        errors[self.data.origins() + 1] = (weights * self.inliers)[:, None] * (changes - fit(points))
+        errors[self.data.origins() + 1] = (weights * self.inliers)[:, None] * (
+            changes - fit(points)
+        )
         lags = min(subspace.history(self.data), subspace.RECENT)
         return subspace.memory(self.data, errors, lags) < subspace.LEAST_MEMORY / self.p
 

@@ -101,7 +101,9 @@ class Rows:
         spans, self.outputs, self.inputs = data.spans(), data.outputs.shape[1], data.inputs.shape[1]
         lengths = spans[:, 1] - spans[:, 0]
         usual = data.usual_length
-        self.longest_delay = min(longest_delay, max(int(DELAY_SHARE * usual), history(data) - GLANCE_ORDER))
+        self.longest_delay = min(
+            longest_delay, max(int(DELAY_SHARE * usual), history(data) - GLANCE_ORDER)
+        )
         self.may_drift = usual >= LOAD_ROWS
         self.most_order = int(np.clip(DELAY_SHARE / 2 * usual, 1, most_order))
         spans = spans[lengths > max(self.longest_delay, 1) + 1]
@@ -125,12 +127,18 @@ class Rows:
         """Without each trial's first rows, which answer inputs that were not recorded."""
         return np.concatenate([self._spans + np.array([delay, 0]), self._impulses])
 
-    def lucks(self, errors: Array) -> Array:
-        """For each dead time, how many times smaller these errors' variance is in the rows that it keeps."""
+    def lucks(self, errors: Array, memory: int) -> Array:
+        """For each dead time, how many times smaller these errors' variance is in the rows that it keeps.
+
+        The first `memory` of those tell only of the start.
+        """
         lengths = self._spans[:, 1] - self._spans[:, 0]
         places = np.arange(self.count) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        sums, counts = (np.bincount(places, each)[::-1].cumsum()[::-1] for each in (errors[: self.count] ** 2, None))
-        variances = sums / counts + NEGLIGIBLE**2
+        sums, counts = (
+            np.bincount(places, each)[::-1].cumsum()[::-1]
+            for each in (errors[: self.count] ** 2, None)
+        )
+        variances = np.pad(sums / counts, (0, memory), "edge")[memory:] + NEGLIGIBLE**2
         lucks: Array = variances[0] / variances
         return lucks
 
@@ -189,11 +197,13 @@ class Search:
         longest, starts = max(structure.delays), rows.trials * len(memory)
         freedom = rows.count - longest * rows.trials - starts - len(theta)
         noise = loss / freedom + NEGLIGIBLE**2 if freedom > len(theta) else np.inf
-        score = rows.count * log(noise * self._lucks[longest]) + len(theta) * log(rows.count) + starts
+        score = (
+            rows.count * log(noise * self._lucks[longest]) + len(theta) * log(rows.count) + starts
+        )
         score += self._penalty(np.array(structure.delays)).sum()
         fit = Fit(structure, score, theta, noise, information)
         if not self.fits and not longest:  # a dead time leaves rows out, which must gain it nothing
-            self._lucks = rows.lucks(self.errors(fit))
+            self._lucks = rows.lucks(self.errors(fit), len(memory))
         self._count += 1
         if structure not in self.fits or score < self.fits[structure].score - 1:
             self.fits[structure] = fit
@@ -249,7 +259,9 @@ class Search:
         """
         while np.isfinite(fit.score):
             most = self.rows.longest_delay
-            ends = (most if is_far else min(2 * (d + USUAL_DELAY), most) for d in fit.structure.delays)
+            ends = (
+                most if is_far else min(2 * (d + USUAL_DELAY), most) for d in fit.structure.delays
+            )
             delays = tuple(int(self.scan(fit, j, end)[:-1].argmin()) for j, end in enumerate(ends))
             if (structure := fit.structure._replace(delays=delays)) == fit.structure:
                 break
@@ -284,15 +296,21 @@ class Search:
     def _spread(self, order: int, within: float) -> Fit:
         """From the best fit of that order, and from all that are that near to the best of any."""
         while True:
-            own = min((fit for fit in self.fits.values() if fit.structure.order == order), key=_score)
+            own = min(
+                (fit for fit in self.fits.values() if fit.structure.order == order), key=_score
+            )
             limit = self.best.score + within
             near = (fit for fit in self.fits.values() if fit is own or fit.score < limit)
-            fit = min((each for each in near if each not in self._spread_from), key=_score, default=None)
+            fit = min(
+                (each for each in near if each not in self._spread_from), key=_score, default=None
+            )
             if fit is None or (self._count > MOST_FITS and fit is not own):
                 return own
             self._spread_from.add(fit)
             for structure, memory in self._neighbours(fit):
-                if structure not in self.fits or (fit is own and self.fits[structure] not in self._spread_from):
+                if structure not in self.fits or (
+                    fit is own and self.fits[structure] not in self._spread_from
+                ):
                     self.fit(structure, memory)
 
     def _raised(self, fit: Fit, roots: tuple[float, ...], sooner: int = 0) -> list[Fit]:

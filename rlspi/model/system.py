@@ -65,7 +65,9 @@ class System:
         return cls(fit.terms, fit.weights, gain, delays, reach, beyond, fit.noise + NEGLIGIBLE**2)
 
     @classmethod
-    def linear(cls, weights: Array, gain: Array, delays: Indices, noise: Array, loads: int = 0) -> System:
+    def linear(
+        cls, weights: Array, gain: Array, delays: Indices, noise: Array, loads: int = 0
+    ) -> System:
         """From W and K alone."""
         size = weights.shape[1] - 1
         reach, beyond = np.outer([-1.0, 1.0], np.ones(size)), np.zeros((len(weights), size))

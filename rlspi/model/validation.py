@@ -114,7 +114,9 @@ class HeldOut:
         data, spans = self.data, self.data.spans()
         first = np.zeros((len(spans), system.order))
         first[:, : system.outputs] = data.outputs[spans[:, 0]]
-        states = system.run(data.outputs, data.delayed(system.delays), spans, first, system.start_up()[0])
+        states = system.run(
+            data.outputs, data.delayed(system.delays), spans, first, system.start_up()[0]
+        )
         return self.free_runs(system, states, np.ones(data.outputs.shape, bool))
 
     def score(self, errors: Array | None, free_runs: Array | None = None) -> Score:

@@ -26,7 +26,11 @@ SAMPLE = 16_384
 
 
 def with_test(
-    error: DesignError, task: TrackingTask, evidence: Evidence, model: Model | None, names: list[str]
+    error: DesignError,
+    task: TrackingTask,
+    evidence: Evidence,
+    model: Model | None,
+    names: list[str],
 ) -> DesignError:
     if error.cause in NO_TEST:
         return error
@@ -47,7 +51,10 @@ def with_test(
             wanted = max(NOISES * model.noise[i], np.ptp(task.set_point_range[:, i]) / 2)
             sizes[j] = max(wanted / ends[i, j], SPREADS * spreads[j])
         hold += model.delays[j]
-    size, time = min(sizes[j], LARGEST_STEP * span[j]), f" ({hold * task.dt:.6g} s)" if task.dt else ""
+    size, time = (
+        min(sizes[j], LARGEST_STEP * span[j]),
+        f" ({hold * task.dt:.6g} s)" if task.dt else "",
+    )
     advice = (
         f"Test to run: step {names[p + j]} by {size:.2g} from where it rests, up and down in turn, "
         f"{STEPS} times, and hold each step for {hold} rows{time}. If the loop must stay closed, step "

@@ -11,11 +11,11 @@ import numpy as np
 
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
+from rlspi.design.outcome import DesignError
 from rlspi.design.tracking.evidence import OPTIONS
 from rlspi.design.tracking.present import Present, present_controller
-from rlspi.model import screening, subspace
-from rlspi.design.outcome import DesignError
 from rlspi.errors import Cause
+from rlspi.model import screening, subspace
 from rlspi.model.search import SEARCH_ROWS
 from rlspi.tracking_task import TrackingTask
 
@@ -40,7 +40,12 @@ def aligned(
     if not any(len(trial) > 1 for trial in trials):
         return trials, None, ""
     data = Segments.from_rows(logged, p).liveliest(2 * SEARCH_ROWS)
-    find = partial(present_controller, m=m, k=task.n_set_points, has_set_points=data.inputs.shape[1] > width - p)
+    find = partial(
+        present_controller,
+        m=m,
+        k=task.n_set_points,
+        has_set_points=data.inputs.shape[1] > width - p,
+    )
     present = find(data)
     own = replace(data, inputs=data.inputs[:, : width - p]).scaled(task.scaling)
     if not is_timed and _runs_backwards(own, present or find(data.reversed()), present is not None):

@@ -40,7 +40,14 @@ class Evidence:
     present: Present | None = None
 
     @classmethod
-    def of(cls, task: TrackingTask, rows: Array, firsts: Indices, names: list[str], present: Present | None = None) -> Evidence:
+    def of(
+        cls,
+        task: TrackingTask,
+        rows: Array,
+        firsts: Indices,
+        names: list[str],
+        present: Present | None = None,
+    ) -> Evidence:
         distance, note = np.abs(task.scaling.to_scaled(rows)), ""
         is_far, is_out = (distance.max(1, initial=0) > edge for edge in (1 + OUTSIDE, 1))
         is_dropped, trial = is_far.copy(), np.searchsorted(firsts, np.arange(len(rows)), "right")
@@ -79,7 +86,9 @@ class Evidence:
             raise DesignError(error.cause, f"{error}.", action=error.action) from None
         # Curved terms may run away just beyond the data, where the plant does not.
         if not best.identified.system.is_linear:
-            plain = identify_signals(self.signals(task), task.dt, names, replace(OPTIONS, top_degree=1))
+            plain = identify_signals(
+                self.signals(task), task.dt, names, replace(OPTIONS, top_degree=1)
+            )
             if plain.fit is not None and best.fit is not None:
                 lost = LOSS * (100 - best.fit)
                 if (plain.fit >= np.minimum(NEARLY_LINEAR, 100 - lost)).all():

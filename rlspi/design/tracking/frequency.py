@@ -48,13 +48,17 @@ class Weights:
 
 def frequencies(plants: Sequence[Plant]) -> Array:
     """In radians a step. A resonance is too narrow for the grid, so its own frequency is added."""
-    poles = np.concatenate([1 + np.linalg.eigvals(each.slope[:, : len(each.slope)]) for each in plants])
+    poles = np.concatenate(
+        [1 + np.linalg.eigvals(each.slope[:, : len(each.slope)]) for each in plants]
+    )
     angles, longest = np.angle(poles), max(int(each.delays.max()) for each in plants)
     step = min(TURN / (1 + longest), np.pi / 32)
     even = step * np.arange(1 / (RATIO - 1), min(np.pi / step, MOST_EVEN))
     spaced = np.geomspace(OUTSIDE / 4, np.pi, int(np.log(4 * np.pi / OUTSIDE) / np.log(RATIO)))
     spaced = spaced[(spaced < even[0]) | (spaced > even[-1])]
-    return np.unique(np.r_[0, spaced, even, angles[np.abs(1 - np.abs(poles)) < (RATIO - 1) * angles]])
+    return np.unique(
+        np.r_[0, spaced, even, angles[np.abs(1 - np.abs(poles)) < (RATIO - 1) * angles]]
+    )
 
 
 def delay_at(frequencies: Array) -> Complex:

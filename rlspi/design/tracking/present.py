@@ -93,7 +93,9 @@ class Present:
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], p: int, k: int, m: int) -> Present:
         shapes = {"poles": (m,), "feedback": (PID, m, p), "forward": (PID, m, k)}
-        return cls(*(check_finite(arrays[name], name).reshape(to) * 1.0 for name, to in shapes.items()))
+        return cls(
+            *(check_finite(arrays[name], name).reshape(to) * 1.0 for name, to in shapes.items())
+        )
 
 
 def present_controller(data: Segments, m: int, k: int, has_set_points: bool) -> Present | None:
@@ -113,12 +115,16 @@ def present_controller(data: Segments, m: int, k: int, has_set_points: bool) -> 
         left, other = fit(SPANS[1])
         if left < EXACT:
             return other
-        if other and np.linalg.norm(law.integral - other.integral) < AGREEMENT * np.linalg.norm(law.integral):
+        if other and np.linalg.norm(law.integral - other.integral) < AGREEMENT * np.linalg.norm(
+            law.integral
+        ):
             best, least = law, error
     return best
 
 
-def _fit(data: Segments, m: int, logged: int, k: int, lags: int, late: int, span: int) -> tuple[float, Present | None]:
+def _fit(
+    data: Segments, m: int, logged: int, k: int, lags: int, late: int, span: int
+) -> tuple[float, Present | None]:
     """The share that it leaves of the action that it explains least, and the law."""
     rows, p = data.origins(span + PID + 1), data.outputs.shape[1]
     rows = rows[:: 1 + len(rows) // MOST_ROWS]
@@ -126,7 +132,10 @@ def _fit(data: Segments, m: int, logged: int, k: int, lags: int, late: int, span
     def changes(signals: Array, lag: int) -> Array:
         return signals[rows - lag] - signals[rows - lag - span]
 
-    moves, seen = np.diff(data.inputs[:, :m], axis=0, prepend=0), np.c_[data.outputs, data.inputs[:, m:]]
+    moves, seen = (
+        np.diff(data.inputs[:, :m], axis=0, prepend=0),
+        np.c_[data.outputs, data.inputs[:, m:]],
+    )
     targets, before = changes(moves, 0), changes(moves, 1) * (lags == PID)
     columns = np.hstack([changes(seen, late + lag) for lag in range(lags)])
     # Rows in which nothing moves, as under a coarse sensor, suit any law.
@@ -135,7 +144,9 @@ def _fit(data: Segments, m: int, logged: int, k: int, lags: int, late: int, span
         return np.inf, None
     kept = is_moving | (np.abs(columns) > EXACT * np.abs(columns).max(0)).any(1)
     # Each signal comes in twice, or four times as a move, with the variance of its last digit.
-    variances = np.square([_resolution(each) for each in np.c_[data.outputs, data.inputs[:, :m]].T]) / 12
+    variances = (
+        np.square([_resolution(each) for each in np.c_[data.outputs, data.inputs[:, :m]].T]) / 12
+    )
     fits = [
         _robust(np.c_[before[:, j], columns][kept], targets[kept, j], 2 * variances[p + j] ** 0.5)
         for j in range(m)
@@ -143,10 +154,14 @@ def _fit(data: Segments, m: int, logged: int, k: int, lags: int, late: int, span
     weights = np.array([each[0] for each in fits])
     if np.abs(weights[:, 0]).max() > SLOWEST_POLE:
         return np.inf, None
-    gains = np.pad(weights[:, 1:].reshape(m, lags, -1), [(0, 0), (0, PID - lags), (0, 0)]).swapaxes(0, 1)
+    gains = np.pad(weights[:, 1:].reshape(m, lags, -1), [(0, 0), (0, PID - lags), (0, 0)]).swapaxes(
+        0, 1
+    )
     feedback = -gains[..., :p]
     # A set point that was not logged, or never moved, is taken to act as its reading does.
-    forward = np.where(gains[..., -k:].any((0, 1)) & bool(logged), gains[..., -k:], feedback[..., :k])
+    forward = np.where(
+        gains[..., -k:].any((0, 1)) & bool(logged), gains[..., -k:], feedback[..., :k]
+    )
     rounding = MEDIAN * np.sqrt(4 * variances[p:] + 2 * np.square(feedback).sum(0) @ variances[:p])
     errors, usual = np.array([each[1:] for each in fits]).T
     if not usual.all():
@@ -166,7 +181,12 @@ def _robust(columns: Array, target: Array, rounding: float) -> tuple[Array, floa
     sizes = np.linalg.norm(columns, axis=0) + np.finfo(float).tiny
     columns, errors, usual = columns / sizes, target, np.median(np.abs(target))
     for _ in range(PASSES):
-        bend = CAUCHY * np.median(np.abs(errors)) + CAUCHY * rounding + EXACT * usual + np.finfo(float).tiny
+        bend = (
+            CAUCHY * np.median(np.abs(errors))
+            + CAUCHY * rounding
+            + EXACT * usual
+            + np.finfo(float).tiny
+        )
         weighted = columns.T / (1 + np.square(errors / bend))
         weights = np.linalg.lstsq(weighted @ columns, weighted @ target)[0]
         errors, before = target - columns @ weights, errors

@@ -110,7 +110,9 @@ class TrackingProblem:
     def weights(self, move_weight: float) -> Weights:
         steps, loads = (self.region[1] - self.region[0]) / 2, np.maximum(self.load, self.model.load)
         noise = NOISY_STEPS * np.maximum(self.model.system.noise, LEAST_NOISE**2)
-        return Weights(self.error_weights, move_weight * self.move_weights, steps**2, loads**2, noise)
+        return Weights(
+            self.error_weights, move_weight * self.move_weights, steps**2, loads**2, noise
+        )
 
     def set_points(self, shares: Array) -> Array:
         """From shares of the way to the region's ends. Further set points take the columns in turn."""
@@ -222,11 +224,19 @@ class TrackingProblem:
     def alternatives(self) -> list[Resting]:
         """Those of them that are worth a simulation: the model's ensemble, and each other structure."""
         own, *others = self._families
-        return [each for each in (*own[1:], *(family[0] for family in others)) if each in self.members]
+        # Curved terms in states to spare may run away anywhere, which says nothing of the plant.
+        sound = (
+            each
+            for each, *_ in others
+            if each.system.is_linear or each.system.order <= own[0].system.order
+        )
+        return [each for each in (*own[1:], *sound) if each in self.members]
 
     def loops(self, law: Law, plants: Responses, place: int = 0) -> Loops:
         """The law as it is at one of the rest points, around those plants."""
-        return Loops(law.fraction(self.frame, self.points[place], self.slopes[place], self.delay), plants)
+        return Loops(
+            law.fraction(self.frame, self.points[place], self.slopes[place], self.delay), plants
+        )
 
     def nominal_loops(self, law: Law, first: int = 0) -> list[Loops]:
         """On the model, at each rest point from that one on."""

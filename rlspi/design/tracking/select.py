@@ -16,13 +16,13 @@ import numpy as np
 
 from rlspi.design.outcome import DesignError
 from rlspi.design.tracking import linear
+from rlspi.design.tracking.frequency import Loops
 from rlspi.design.tracking.problem import TrackingProblem
 from rlspi.design.tracking.scheduling import Scheduler
-from rlspi.design.tracking.simulation import SELECTION, Response, Scenario, settled, simulate
+from rlspi.design.tracking.simulation import SELECTION, Scenario, settled, simulate
 from rlspi.design.tracking.verify import MAX_PEAK, MAX_PLAUSIBLE_PEAK, checked_peaks
 from rlspi.errors import Cause
 from rlspi.policy.fraction import fraction, steady_spread
-from rlspi.design.tracking.frequency import Loops
 from rlspi.policy.tracking_law import TrackingLaw
 
 # A law ranks by its cost, times this power of the factor by which its peak sensitivity passes the
@@ -65,7 +65,9 @@ def select(problem: TrackingProblem, seed: int) -> tuple[TrackingLaw, int]:
     raise errors[0]
 
 
-def _ranked(problem: TrackingProblem, scheduler: Scheduler, scenario: Scenario) -> list[TrackingLaw]:
+def _ranked(
+    problem: TrackingProblem, scheduler: Scheduler, scenario: Scenario
+) -> list[TrackingLaw]:
     """The linear gain and the trained one, each with its best observer; and then with its next best."""
     found = [_observed(problem, scheduler.law)]
     if (plain := found[0]).laws:
@@ -125,4 +127,6 @@ def _candidates(problem: TrackingProblem, law: TrackingLaw) -> Iterator[Candidat
         wander = linear.wander(frame, drift)
         if (spread := steady_spread(frame, slope, law.loads, wander)) is not None:
             loops = Loops(fraction(frame, gain, slope, law.loads, spread, problem.delay), plant)
-            yield Candidate(replace(law, wander=wander, spread=spread), loops.costs(weights)[0], loops.peaks[0])
+            yield Candidate(
+                replace(law, wander=wander, spread=spread), loops.costs(weights)[0], loops.peaks[0]
+            )

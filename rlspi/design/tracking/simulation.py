@@ -104,7 +104,9 @@ class Response:
         )
 
 
-def settled(problem: TrackingProblem, law: Law, scenario: Scenario, plant: Resting | None = None) -> Response:
+def settled(
+    problem: TrackingProblem, law: Law, scenario: Scenario, plant: Resting | None = None
+) -> Response:
     """`simulate`, with longer holds for as long as the loop is only slow."""
     for doubling in range(DOUBLINGS + 1):
         response = simulate(problem, law, replace(scenario, hold=scenario.hold << doubling), plant)
@@ -114,7 +116,9 @@ def settled(problem: TrackingProblem, law: Law, scenario: Scenario, plant: Resti
     return response
 
 
-def simulate(problem: TrackingProblem, law: Law, scenario: Scenario, plant: Resting | None = None) -> Response:
+def simulate(
+    problem: TrackingProblem, law: Law, scenario: Scenario, plant: Resting | None = None
+) -> Response:
     """On `plant`, or else on the model."""
     frame, (_, p, k, m), hold = problem.frame, problem.frame.sizes, scenario.hold
     set_points, added = problem.set_points(scenario.levels[:, :3]), _added(problem, scenario)

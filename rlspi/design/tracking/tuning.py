@@ -71,14 +71,24 @@ def _spans(task: TrackingTask, model: Model, evidence: Evidence) -> list[Array]:
     return [wide] if is_same or model.identified.system.is_linear else [wide, narrow]
 
 
-def _design(task: TrackingTask, model: Model, evidence: Evidence, covered: Array, seed: int) -> Design:
-    problem = TrackingProblem(task, model, _region(task, model, model.scaling.to_scaled(covered)), evidence.rows, evidence.present)
+def _design(
+    task: TrackingTask, model: Model, evidence: Evidence, covered: Array, seed: int
+) -> Design:
+    problem = TrackingProblem(
+        task,
+        model,
+        _region(task, model, model.scaling.to_scaled(covered)),
+        evidence.rows,
+        evidence.present,
+    )
     check_present(problem)
     law, hold = select(problem, seed)
     found = verify(problem, law, hold)
     is_stable = problem.is_stable(SLOWEST * found.settling)
     reason = _account(problem, law, found)
-    return Design(law, reason, found.cost, found.margins, found.settling, is_stable, found.relative_cost)
+    return Design(
+        law, reason, found.cost, found.margins, found.settling, is_stable, found.relative_cost
+    )
 
 
 def _region(task: TrackingTask, model: Model, covered: Array) -> Array:
@@ -107,10 +117,14 @@ def _account(problem: TrackingProblem, law: TrackingLaw, found: Findings) -> str
         f"{found.peaks[1]:.2g} on the {len(problem.plausible.values)} models that fit the data.",
     ]
     if round(found.peaks[0], 1) > MAX_PEAK:
-        sentences.append(f"That is over the usual {MAX_PEAK:g}, which would cost too much with this plant and this move_weight.")
+        sentences.append(
+            f"That is over the usual {MAX_PEAK:g}, which would cost too much with this plant and this move_weight."
+        )
     if found.relative_cost:
         sentences.append(
-            "It should cost {:.2g} to {:.2g} times as much as the controller that made the log.".format(*found.relative_cost)
+            "It should cost {:.2g} to {:.2g} times as much as the controller that made the log.".format(
+                *found.relative_cost
+            )
         )
     if (np.abs(whole - problem.region) > NEAR * (whole[1] - whole[0])).any():
         sentences.append("The data shows too little of the rest of set_point_bounds.")

@@ -97,7 +97,9 @@ def _check_gain(problem: TrackingProblem, response: Response) -> None:
         )
 
 
-def _check_alternatives(problem: TrackingProblem, law: Law, scenario: Scenario, plants: list[Resting]) -> None:
+def _check_alternatives(
+    problem: TrackingProblem, law: Law, scenario: Scenario, plants: list[Resting]
+) -> None:
     if any(settled(problem, law, scenario, plant).faults.any() for plant in plants):
         raise DesignError(
             Cause.UNCERTAIN,
