@@ -25,7 +25,7 @@ cdef double ROUNDING = 1e-13
 
 
 cdef void inverse_filter(double *x, Py_ssize_t size, const double *c, int memory) noexcept nogil:
-    """x / C, in place and from rest. An answer that has died away is cut off: subnormals are slow."""
+    """x / C, in place and from rest. What has died away is cut off: subnormals are slow."""
     cdef Py_ssize_t t
     cdef int i
     cdef double value, last = 0, before = 0, c1 = c[0], c2 = c[1] if memory > 1 else 0
@@ -94,7 +94,9 @@ cdef void products(
         for j in range(i + 1):
             b = columns[j]
             if j and a == columns[i - 1] - 1 and b == columns[j - 1] - 1:
-                gram[i * count + j] = gram[(i - 1) * count + j - 1] + a[0] * b[0] - a[size] * b[size]
+                gram[i * count + j] = (
+                    gram[(i - 1) * count + j - 1] + a[0] * b[0] - a[size] * b[size]
+                )
             else:
                 gram[i * count + j] = vector.inner(a, b, size)
 

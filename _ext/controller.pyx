@@ -46,7 +46,7 @@ cdef int fill(Sparse *f, dict fields, Arena arena) except -1:
 
 
 cdef class PlantKernel:
-    """The fields of a `Law` that are its model, by name. It never changes, so threads may share it."""
+    """A `Law`'s model, from its fields by name. It never changes, so threads may share it."""
 
     cdef Arena arena
     cdef Law law
@@ -93,7 +93,8 @@ cdef class TrackingKernel(PlantKernel):
         self, PlantKernel plant not None, const double[::1] rest,
         const double[:, ::1] set_points, const double[:, ::1] added, const double[:, ::1] noise,
     ):
-        """The true outputs and the actions of a closed loop on `plant`, of any order and dead times.
+        """The true outputs and the actions of a closed loop on `plant`, of any order and dead
+        times.
 
         It starts from `rest`, the plant's state and its inputs. `added` has a load on each action,
         and then the measured disturbances. All are scaled.

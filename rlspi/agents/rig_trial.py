@@ -8,7 +8,8 @@ from rlspi.policy.tracking import TrackingPolicy
 
 # The set points, as shares of the way across the policy's region.
 LEVELS = np.array([0.8, 0.2])
-# Over the second half of each hold, the error may be this many times the predicted one, plus the noise.
+# Over the second half of each hold, the error may be this many times the predicted one, plus the
+# noise.
 MISMATCH = 1.5
 
 
@@ -53,9 +54,9 @@ class RigTrial:
             if (is_off := real > MISMATCH * predicted + allowed).any():
                 i = int(is_off.argmax())
                 return (
-                    f"The rig did not bear the model out: under the best controller found, {names[i]} "
-                    f"stayed {real[i]:.3g} from its set point, root mean square, where the model has "
-                    f"{predicted[i]:.3g}."
+                    "The rig did not bear the model out: under the best controller found, "
+                    f"{names[i]} stayed {real[i]:.3g} from its set point, root mean square, where "
+                    f"the model has {predicted[i]:.3g}."
                 )
         return None
 

@@ -33,7 +33,10 @@ ATTEMPTS = 0.35, 0.65
 # After the first of these shares at which one passes on the model, the rest of the steps try it on
 # the rig. That takes at least this many.
 TRIALS, SHORTEST_TRIAL = (0.85, 0.93), 16
-UNPROVEN = "A controller passes on the identified model, but has not been tried on the rig. Call learn again."
+UNPROVEN = (
+    "A controller passes on the identified model, but has not been tried on the rig. Call learn "
+    "again."
+)
 # If the data does not yet cover its set points, that is for all but this share of it at each end.
 SELDOM = 0.05
 # A run of this many steps has holds of the usual length, and a longer one has longer holds.

@@ -63,8 +63,7 @@ def _box(given: list[float] | None, option: str, usual: Any, size: int | None = 
 def run(args: argparse.Namespace) -> int:
     _figure.check(args)
     signals, dt, names = read_logs(args, set_points=args.logged_set_points)
-    logged = signals.pop("set_points") if args.logged_set_points else None
-    signals.pop("set_points", None)
+    logged = signals.pop("set_points")
     names = names[: len(names) - len(args.logged_set_points or ())]
     if not signals["outputs"]:
         raise ValueError("Too few rows: the logs have no two in a row")
@@ -93,5 +92,6 @@ def run(args: argparse.Namespace) -> int:
         print(f"{name} stays within {low:.6g} to {high:.6g}.")
     tracker = Tracker(task, args.seed, names=names)
     with suppress(LearningError):  # the verdict says why
-        tracker.fit(**signals, set_points=logged)
+        y, u, d = signals.values()
+        tracker.fit(y, u, d, logged if args.logged_set_points else None)
     return _tracking.report(tracker, args)

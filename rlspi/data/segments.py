@@ -1,7 +1,7 @@
 """Runs of consecutive samples, in scaled units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -120,8 +120,7 @@ class Segments:
 
     def reversed(self) -> Segments:
         """Last row first."""
-        columns = self.outputs, self.inputs, self.remaining, self.weights, self.steps
-        return Segments(*(np.ascontiguousarray(each[::-1]) for each in columns))
+        return replace(self.subset(np.arange(len(self))[::-1]), positions=self.remaining[::-1])
 
     def thinned(self, most: int) -> Segments:
         """About `most` rows, in pieces taken evenly from all of them."""

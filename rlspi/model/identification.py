@@ -118,9 +118,10 @@ def identify_signals(
     scaling = signal_scaling(np.hstack([raw.outputs, raw.inputs]), labels)
     if wrap := screening.wrapping(roles[0]):
         raise DataError(
-            f"{labels[wrap[0]]} jumps across its whole range of {wrap[1]:.3g}, as an angle does where "
-            "it wraps. Signals with periods are not modelled: unwrap it, in the log and in service, as "
-            "numpy.unwrap does. If those jumps are resets, give each run as a trial of its own",
+            f"{labels[wrap[0]]} jumps across its whole range of {wrap[1]:.3g}, as an angle does "
+            "where it wraps. Signals with periods are not modelled: unwrap it, in the log and in "
+            "service, as numpy.unwrap does. If those jumps are resets, give each run as a trial "
+            "of its own",
             Cause.WRAPS,
         )
     data = screening.from_rest(raw.liveliest(MOST_ROWS).scaled(scaling))

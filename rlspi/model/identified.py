@@ -28,7 +28,8 @@ class Identified:
         hidden: The usual hidden states, as a linear function of (1, outputs).
         spikes: The steps whose readings were left out.
         alternatives: Models of other structures that the data leaves open.
-        load: The standard deviation of the unmeasured load, as that of an input; 0 if there is none.
+        load: The standard deviation of the unmeasured load, as that of an input; 0 if there is
+            none.
         loaded: The same model with that load among its hidden states, for an observer to follow.
         rate: It was fitted to one row in this many.
         halves: What each half of the rows shows alone. They serve a verdict, and are not stored.

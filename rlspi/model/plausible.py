@@ -15,7 +15,8 @@ from rlspi.data.segments import Segments
 from rlspi.model.identified import MOST_ALTERNATIVES, Identified
 from rlspi.model.realisation import extremes, realised
 from rlspi.model.refine import Estimate
-from rlspi.model.structures import PLAUSIBLE, Fit, Rows, Search
+from rlspi.model.rows import Rows
+from rlspi.model.structures import PLAUSIBLE, Fit, Search
 from rlspi.model.validation import CAUTION, Score
 
 # The likeliest linear fit comes with others this many standard errors away. A less likely one has
@@ -81,8 +82,8 @@ def with_hidden_lag(
 ) -> tuple[Identified, ...]:
     """The best fit behind the slowest further lag that the rows allow, if they allow any.
 
-    A whole order more costs three parameters, and so seldom stays plausible. But a slow plant's second
-    lag is the usual thing for a log to miss, and a bold controller is the first to find it.
+    A whole order more costs three parameters, and so seldom stays plausible. But a slow plant's
+    second lag is the usual thing for a log to miss, and a bold controller is the first to find it.
     """
     best, found = search.best, None
     soonest = np.min([fit.structure.delays for fit in search.plausible()], 0)

@@ -1,8 +1,8 @@
 """A log that is faster than its sensor is modelled at a coarser rate, and runs at the user's.
 
 Most of its rows then repeat the last reading. A model of every row spends its states on that, and
-takes each real reading for an outlier. The two rates compete on the same rows: the coarse ones, which
-the fine model predicts from all the rows before them, as far ahead as the coarse one does.
+takes each real reading for an outlier. The two rates compete on the same rows: the coarse ones,
+which the fine model predicts from all the rows before them, as far ahead as the coarse one does.
 """
 
 from dataclasses import replace
@@ -15,7 +15,8 @@ from rlspi._validation import Array
 from rlspi.data.segments import Segments
 from rlspi.model.identified import LONGEST_DELAY, MOST_ALTERNATIVES, Identified
 from rlspi.model.robust import NEGLIGIBLE
-from rlspi.model.structures import Rows, Search
+from rlspi.model.rows import Rows
+from rlspi.model.structures import Search
 
 # The trend of a reading is its median change over this many rows.
 TREND_ROWS = 5
@@ -51,7 +52,7 @@ def _interval(data: Segments) -> int:
     )
     # A few upsets are no sign of a slow sensor.
     jumps = np.minimum(jumps, np.sort(jumps, 0)[-min(LEAST_ROWS // 3, len(jumps))])
-    return round((2 / np.pi * np.square(jumps).mean(0) / jumps.mean(0) ** 2).min())
+    return round(float((2 / np.pi * np.square(jumps).mean(0) / jumps.mean(0) ** 2).min()))
 
 
 def _score(search: Search, ahead: int, count: int) -> float:

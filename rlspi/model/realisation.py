@@ -17,7 +17,8 @@ from rlspi.model.robust import NEGLIGIBLE
 from rlspi.model.structures import LEAST_DAMPING, Fit
 from rlspi.model.system import System
 
-# Radians a step, with this many to a decade. A loop crosses over about where its plant lags this much.
+# Radians a step, with this many to a decade. A loop crosses over about where its plant lags this
+# much.
 DECADE = 12
 FREQUENCIES, CROSSOVER_LAG = np.pi * np.logspace(-5, 0, 1 + 5 * DECADE), 0.75 * np.pi
 
@@ -61,7 +62,8 @@ def realised(fits: Sequence[Fit], data: Segments, with_loads: bool = True) -> Sy
 def extremes(fit: Fit, distance: float) -> Array:
     """For a single output: the values of theta, that many standard errors away, that matter most.
 
-    They raise and lower each input's gain and phase where a loop would cross over, and its slow gain.
+    They raise and lower each input's gain and phase where a loop would cross over, and its slow
+    gain.
     """
     n, delays, _ = fit.structure
     powers = np.exp(-1j * np.outer(FREQUENCIES, np.arange(1, n + 1)))

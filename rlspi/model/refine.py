@@ -78,7 +78,7 @@ class Readings:
         skip: int = 0,
         floor: Array | None = None,
     ) -> Readings:
-        """`guesses` are the outputs without their spikes. Each span skips its dead time, or more."""
+        """`guesses` are the outputs without their spikes. A span skips its dead time, or `skip`."""
         skip = max(skip, int(delays.max()))
         spans, steps = data.spans(skip), (data.positions - skip).clip(0, START_UP - 1)
         rows = np.flatnonzero((steps > 0) & ~np.array(held))
@@ -279,7 +279,7 @@ class Linearised:
 
 
 def refine(estimate: Estimate, goal: float = np.inf) -> Estimate:
-    """The nearby estimate of least deviance. It gives up once that will plainly not reach `goal`."""
+    """The nearby estimate of least deviance. It gives up if `goal` is out of reach."""
     best = estimate = estimate.reweighed()
     damping, stale = DAMPING, 0
     for _ in range(ITERATIONS):

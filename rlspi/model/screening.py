@@ -8,20 +8,22 @@ from rlspi._validation import Array
 from rlspi.data.segments import Segments
 from rlspi.model import subspace
 from rlspi.model.options import Options
+from rlspi.model.rows import Rows
 from rlspi.model.search import search
-from rlspi.model.structures import Rows, Search
+from rlspi.model.structures import Search
 
 # A wrap is a jump across this share of an output's range, where no other step covers this share.
 WRAP, LARGEST_STEP = 0.85, 0.3
-# It stays for this many rows, unlike a spike, and this share of the readings lies in the middle half.
+# It stays for this many rows, unlike a spike, and this share of the readings lies in the middle
+# half.
 LASTING, LEAST_MIDDLE = 3, 0.1
-# Rows run backwards if the reverse order lowers the logarithm of the errors' variance by this much. Under
-# feedback, it must do so without this many of the latest actions.
+# Rows run backwards if the reverse order lowers the logarithm of the errors' variance by this much.
+# Under feedback, it must do so without this many of the latest actions.
 BACKWARDS, CONTROLLER_LAGS = 0.1, 2
 # A step test waits for at least this many rows, and then has at most this many steps.
 LEAST_WAIT, MOST_STEPS = 10, 3
-# It was at rest if its trend over the wait is under this many times the noise. It is then taken to have
-# been so for this share of its own length.
+# It was at rest if its trend over the wait is under this many times the noise. It is then taken to
+# have been so for this share of its own length.
 TREND, REST_SHARE = 2.0, 0.25
 
 
@@ -50,7 +52,7 @@ def runs_backwards(data: Segments, options: Options) -> bool:
     if subspace.has_feedback(turned, lags):
         # In reverse, a controller's next actions would give the reading away.
         given, other = (
-            np.log(subspace.unexplained(each, lags, CONTROLLER_LAGS)).mean()
+            float(np.log(subspace.unexplained(each, lags, CONTROLLER_LAGS)).mean())
             for each in (data, turned)
         )
     else:
@@ -59,7 +61,8 @@ def runs_backwards(data: Segments, options: Options) -> bool:
         )
     if other > given - BACKWARDS:
         return False
-    # Straight lines may suit a curved plant better in reverse, so the whole search has the last word.
+    # Straight lines may suit a curved plant better in reverse, so the whole search has the last
+    # word.
     noises = (search(each, options).system.noise for each in (data, turned))
     given, other = (float(np.log(each).mean()) for each in noises)
     return other < given - BACKWARDS
@@ -68,7 +71,8 @@ def runs_backwards(data: Segments, options: Options) -> bool:
 def from_rest(data: Segments) -> Segments:
     """A step test, with its wait mirrored into the past if that was at rest.
 
-    A short wait cannot show by itself that a slow plant was not drifting, and the gain rests on that.
+    A short wait cannot show by itself that a slow plant was not drifting, and the gain rests on
+    that.
     """
     moves = np.flatnonzero(np.diff(data.inputs, axis=0).any(1)) + 1
     if len(data.spans()) > 1 or not 0 < len(moves) <= MOST_STEPS or (wait := moves[0]) < LEAST_WAIT:

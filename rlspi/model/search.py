@@ -4,7 +4,7 @@
    are whole and clean, and it is the model.
 2. The same without outliers, at lower degrees, and with ramps.
 3. For rows in order: a coarser rate if that is likelier (`rates`), and then dead times, hidden
-   states and loads (`dynamics`).
+   states and loads (`survey`, `dynamics`), or an exact integrator (`integrator`).
 
 The winner is fitted again on all the rows.
 """
@@ -19,6 +19,7 @@ from rlspi._ext.gram import extent
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import LONG_PIECE, Segments
 from rlspi.model import integrator, rates, subspace
+from rlspi.model.comparison import LEAD, Comparison
 from rlspi.model.dynamics import Dynamics
 from rlspi.model.identified import Identified
 from rlspi.model.options import Options
@@ -33,11 +34,13 @@ from rlspi.model.regression import (
     without_outliers,
 )
 from rlspi.model.robust import are_inliers
+from rlspi.model.survey import Survey
 from rlspi.model.system import System
 from rlspi.model.terms import Terms, monomials
 from rlspi.model.validation import (
     CAUTION,
     HORIZON,
+    LONG_HORIZON,
     PAIRS,
     STANDARD_ERRORS,
     HeldOut,
@@ -46,8 +49,8 @@ from rlspi.model.validation import (
     horizon_of,
 )
 
-# A regression that leaves less than this share of each change in state needs no alternative, and one
-# that leaves less than this has no error worth an ensemble.
+# A regression that leaves less than this share of each change in state needs no alternative, and
+# one that leaves less than this has no error worth an ensemble.
 CLEAN, EXACT = 1e-3, 1e-8
 # Candidates are compared on up to this many rows, or this many of long trials, and need this many.
 SEARCH_ROWS, LONG_SEARCH_ROWS, LEAST_ROWS = 4096, 8192, 64
@@ -148,14 +151,18 @@ class _Search:
             if (rate := rates.likeliest(cleaned, has_feedback)) > 1:
                 rows = self.everything.coarser(rate, has_feedback)
                 return rates.finer(search(rows, replace(self.options, rate=rate)), rate)
-        dynamics = Dynamics(
-            self.everything, self.data, cleaned, self.first, self.reach, self.options
-        )
-        best, fit = self.regression(dynamics.split)
-        if dynamics.is_plain and self._leaves_white_errors(fit):
+        survey = Survey(cleaned, self.first.terms, self.options)
+        horizon = horizon_of(System.of(self.first, self.reach))
+        on = Comparison(self.data, cleaned, self.reach, survey, horizon, self.options)
+        best, fit = self.regression(on.split)
+        if survey.is_plain and self._leaves_white_errors(fit):
             return best.finish()
-        found = dynamics.search(fit, best.score, best.finish)
-        return self._or_integrator(found, dynamics.long_split) if dynamics.integrates else found
+        found = Dynamics(self.everything, on, fit.terms).search(best.score, best.finish)
+        # The regression of a rate has no dead time, and long runs must judge it.
+        is_long = self.data.usual_length > 2 * LONG_HORIZON
+        if survey.integrates and is_long and survey.delays.max() < LEAD:
+            return self._or_integrator(found, on.long_split)
+        return found
 
     def regression(self, split: HeldOut) -> tuple[_Candidate, Regression]:
         """The best on those held-out rows."""
@@ -191,7 +198,7 @@ class _Search:
             changes - fit(points)
         )
         lags = min(subspace.history(self.data), subspace.RECENT)
-        return subspace.memory(self.data, errors, lags) < subspace.LEAST_MEMORY / self.p
+        return subspace.memory(self.data, errors, lags) < subspace.LEAST_MEMORY / len(errors.T)
 
     def _regressions(self) -> Iterator[tuple[_Candidate, Regression]]:
         points, changes, weights = transitions(self.data, self.split.held)

@@ -1,6 +1,7 @@
 """Linear equations for one output, whose orders, dead times and load compete by likelihood.
 
-    A y = B u(t - delay) + constant + C e        or, with a load,        A Δy = B Δu(t - delay) + C e
+    A y = B u(t - delay) + constant + C e
+    A Δy = B Δu(t - delay) + C e
 
 The second has an unmeasured load that drifts as a random walk. Without it, the drift would be put
 down to the action, which a controller moved to cancel that very drift. With several outputs, the
@@ -19,16 +20,11 @@ import numpy as np
 
 from rlspi._ext.armax import Equation
 from rlspi._validation import Array, Indices
-from rlspi.data.segments import Segments
-from rlspi.model.identified import LONGEST_DELAY
 from rlspi.model.robust import NEGLIGIBLE
-from rlspi.model.subspace import history
+from rlspi.model.rows import Rows
 
-MOST_ORDER = 10
-# A dead time is at most this share of a usual trial, or the response to it would seldom be seen.
-# Nor is an order more than half of that.
-DELAY_SHARE = 0.4
-# Scores are -2 log(probability). The log leaves open what is within this of the best: odds of 1,000.
+# Scores are -2 log(probability). The log leaves open what is within this of the best: odds of
+# 1,000.
 PLAUSIBLE = 14.0
 # Levenberg-Marquardt ends after this many steps, or once one gains this much score.
 ITERATIONS, TOLERANCE, LEAST_DAMPING = 30, 0.2, 1e-12
@@ -39,13 +35,10 @@ FIRST_DELAYS, FIRST_ROOT, FRESH_ORDERS, GLANCE_ORDER = (0, 3, 8), 0.85, 2, 3
 NEW_ROOTS = 0.6, 0.97
 # The search looks this many orders past the best, and makes up to this many fits.
 PATIENCE, MOST_FITS = 2, 240
-# The response to the impulse that stands for a noise floor is followed for up to this many rows.
-IMPULSE_ROWS = 1024
-# A load can be told from a trial's starting state only in trials of this many rows.
-LOAD_ROWS = 150
 # Dead times up to about this many steps are all as likely beforehand, and longer ones less so.
 USUAL_DELAY = 16
-# An order that the noise needs may leave an input's first weights near 0: under this share of its largest.
+# An order that the noise needs may leave an input's first weights near 0: under this share of its
+# largest.
 ARRIVAL = 0.15
 # A long dead time is varied in steps of this share of itself.
 DELAY_STEP = 1 / 16
@@ -76,71 +69,6 @@ class Fit:
     def memory(self) -> Array:
         """The coefficients of C after its leading 1."""
         return self.theta[-self.structure.order - self.structure.has_load :]
-
-
-class Rows:
-    """The signals of `data` as the kernel reads them, with each trial's first row held before it.
-
-    `features` are further functions of each row, which stand beside the constant. `floor` is
-    a prior: the loss gains what white noise of that size on each sensor would add to it.
-
-    Attributes:
-        may_drift: Whether the trials are long enough to show a load.
-        trials: How many there are.
-        count: Of the rows that are fitted.
-    """
-
-    def __init__(
-        self,
-        data: Segments,
-        features: Array | None = None,
-        floor: Array | None = None,
-        longest_delay: int = LONGEST_DELAY,
-        most_order: int = MOST_ORDER,
-    ) -> None:
-        spans, self.outputs, self.inputs = data.spans(), data.outputs.shape[1], data.inputs.shape[1]
-        lengths = spans[:, 1] - spans[:, 0]
-        usual = data.usual_length
-        self.longest_delay = min(
-            longest_delay, max(int(DELAY_SHARE * usual), history(data) - GLANCE_ORDER)
-        )
-        self.may_drift = usual >= LOAD_ROWS
-        self.most_order = int(np.clip(DELAY_SHARE / 2 * usual, 1, most_order))
-        spans = spans[lengths > max(self.longest_delay, 1) + 1]
-        lengths, pad = spans[:, 1] - spans[:, 0], self.longest_delay + self.most_order + 1
-        rows = np.concatenate([np.arange(start - pad, stop).clip(start) for start, stop in spans])
-        more = data.inputs[:, :0] if features is None else features
-        table = np.hstack([data.outputs, data.inputs, more, np.ones((len(data), 1))])[rows]
-        self._spans = np.cumsum(lengths + pad)[:, None] - np.c_[lengths - 1, 0 * lengths]
-        self.trials, self.count = len(spans), int((lengths - 1).sum())
-        # White noise has the spectrum of an impulse: one for each output, in a trial of its own.
-        length = min(usual, IMPULSE_ROWS) + pad
-        impulses = np.zeros((0 if floor is None else self.outputs, pad + length, table.shape[1]))
-        if floor is not None:
-            impulses[:, 2 * pad, : self.outputs] = np.diag(floor) * self.count**0.5
-        stops = len(table) + (pad + length) * np.arange(1, 1 + len(impulses))
-        self._impulses = np.c_[stops - length, stops]
-        self.levels = np.ascontiguousarray(np.vstack([table, *impulses]).T)
-        self.changes = np.diff(self.levels, prepend=0)
-
-    def spans(self, delay: int) -> Indices:
-        """Without each trial's first rows, which answer inputs that were not recorded."""
-        return np.concatenate([self._spans + np.array([delay, 0]), self._impulses])
-
-    def lucks(self, errors: Array, memory: int) -> Array:
-        """For each dead time, how many times smaller these errors' variance is in the rows that it keeps.
-
-        The first `memory` of those tell only of the start.
-        """
-        lengths = self._spans[:, 1] - self._spans[:, 0]
-        places = np.arange(self.count) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        sums, counts = (
-            np.bincount(places, each)[::-1].cumsum()[::-1]
-            for each in (errors[: self.count] ** 2, None)
-        )
-        variances = np.pad(sums / counts, (0, memory), "edge")[memory:] + NEGLIGIBLE**2
-        lucks: Array = variances[0] / variances
-        return lucks
 
 
 class Search:
@@ -214,7 +142,8 @@ class Search:
         return self._equation(fit.structure, self.blocks(fit.structure)).residuals(fit.theta)
 
     def effects(self) -> tuple[Indices, Array]:
-        """For each input in the best fit: when it first tells on the output, and the score that it gains."""
+        """For each input in the best fit: when it first tells on the output, and the score that it
+        gains."""
         best, (n, delays, _) = self.best, self.best.structure
         weights = np.abs(best.theta[self.rows.outputs * n :][: len(delays) * n]).reshape(-1, n)
         later = (weights >= ARRIVAL * weights.max(1, keepdims=True)).argmax(1)
@@ -272,7 +201,7 @@ class Search:
 
     def _start(self, order: int, delay: int) -> Fit:
         delays = (min(delay, self.rows.longest_delay),) * self.rows.inputs
-        memory = np.poly([FIRST_ROOT] * (order + self._may_drift))[1:]
+        memory = np.poly([FIRST_ROOT] * (order + self._may_drift))[1:].astype(float)
         return self.fit(Structure(order, delays, self._may_drift), memory)
 
     def _neighbours(self, fit: Fit) -> Iterator[tuple[Structure, Array]]:
@@ -352,5 +281,5 @@ def _with(memory: Array, root: float) -> Array:
 
 def _without(memory: Array, near: float) -> Array:
     roots = np.roots(np.append(1, memory))
-    rest: Array = np.poly(np.delete(roots, np.abs(roots - near).argmin())).real[1:]
+    rest: Array = np.poly(np.delete(roots, np.abs(roots - near).argmin())).real[1:].astype(float)
     return rest

@@ -26,8 +26,8 @@ LEAST_SHARE, ROWS_PER_COLUMN = 0.25, 5
 DECISIVE = 25.0
 # A controller answers a reading within this many steps, and then explains this share of its moves.
 REACTION, LEAST_REACTION = 3, 0.01
-# Errors are white if the past tells under this share of them. Before there is any hidden state, that
-# is asked of this many rows of the past.
+# Errors are white if the past tells under this share of them. Before there is any hidden state,
+# that is asked of this many rows of the past.
 LEAST_MEMORY, RECENT = 0.03, 4
 RIDGE = 1e-10
 # Hidden states get this standard deviation, which is usual for a measured one.

@@ -107,7 +107,9 @@ class System:
     @property
     def own(self) -> Indices:
         """The variables that are no loads."""
-        return np.r_[: self.order - self.loads, self.order : self.terms.variables]
+        return np.delete(
+            np.arange(self.terms.variables), np.s_[self.order - self.loads : self.order]
+        )
 
     def without_loads(self, values: Array) -> System:
         """The plant under constant loads of these values."""
@@ -157,7 +159,7 @@ class System:
         """The next state from (x, u), with no correction."""
         n, spans = self.order, np.array([[0, 2]])
         if self._is_straight:
-            return point[:n] + self.weights @ np.append(1, point)
+            return np.asarray(point[:n] + self.weights @ np.append(1, point))
         unread, inputs = np.full((2, self.outputs), np.nan), np.tile(point[n:], (2, 1))
         after: Array = self.run(unread, inputs, spans, point[None, :n])[1]
         return after

@@ -57,8 +57,8 @@ def with_test(
     )
     advice = (
         f"Test to run: step {names[p + j]} by {size:.2g} from where it rests, up and down in turn, "
-        f"{STEPS} times, and hold each step for {hold} rows{time}. If the loop must stay closed, step "
-        "its set point so as to move that action as far."
+        f"{STEPS} times, and hold each step for {hold} rows{time}. If the loop must stay closed, "
+        "step its set point so as to move that action as far."
     )
     return DesignError(error.cause, f"{error.reason} {advice}", error.held)
 

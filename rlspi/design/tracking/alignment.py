@@ -20,10 +20,13 @@ from rlspi.model.search import SEARCH_ROWS
 from rlspi.tracking_task import TrackingTask
 
 BACKWARDS = (
-    "The rows seem to run newest first: the outputs move before the actions that cause them. They were "
-    "not kept. Reverse them, or name the column of times with time=."
+    "The rows seem to run newest first: the outputs move before the actions that cause them. "
+    "They were not kept. Reverse them, or name the column of times with time=."
 )
-NOTE = "Each row of the log has the action from before its reading, so the actions were moved up a row."
+NOTE = (
+    "Each row of the log has the action from before its reading, so the actions were moved up a "
+    "row."
+)
 
 
 def aligned(

@@ -102,7 +102,8 @@ class Evidence:
         if (shares := self.present.independent_shares(data)).min() < LEAST_INDEPENDENT:
             raise DesignError(
                 Cause.EXCITATION,
-                f"No excitation: the loop never left its set point, and its feedback explains every "
-                f"move of {names[p + shares.argmin()]}. Such a log shows the controller, not the plant.",
+                "No excitation: the loop never left its set point, and its feedback explains "
+                f"every move of {names[p + shares.argmin()]}. Such a log shows the controller, "
+                "not the plant.",
                 action=int(shares.argmin()),
             )

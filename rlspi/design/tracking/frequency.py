@@ -63,7 +63,7 @@ def frequencies(plants: Sequence[Plant]) -> Array:
 
 def delay_at(frequencies: Array) -> Complex:
     """1 / z."""
-    return np.exp(-1j * frequencies) / (1 + OUTSIDE)
+    return np.asarray(np.exp(-1j * frequencies) / (1 + OUTSIDE), np.complex128)
 
 
 @dataclass(frozen=True, eq=False)

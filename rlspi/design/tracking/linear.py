@@ -36,7 +36,8 @@ def velocity_signals(frame: Frame) -> Array:
 def velocity_gain(frame: Frame, slope: Array, errors: Array, moves: Array) -> Array | None:
     """The LQR's move for each of those signals, under these weights; None if there is none.
 
-    A dead time that all actions share needs no states: the gain acts on the signals as they will be.
+    A dead time that all actions share needs no states: the gain acts on the signals as they will
+    be.
     """
     (n, _, k, m), delays = frame.sizes, frame.system.delays[: frame.task.n_actions]
     shared = max(int(delays.min()) - 1, 0)

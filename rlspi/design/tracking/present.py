@@ -13,11 +13,12 @@ from itertools import product
 
 import numpy as np
 
-from rlspi._validation import Array, check_finite
+from rlspi._validation import Array, Complex, check_finite
 from rlspi.data.segments import Segments
+from rlspi.policy.fraction import Fraction
 
-# The second difference is over each of these numbers of rows. Unless one fit is exact, their integral
-# gains must agree to this share.
+# The second difference is over each of these numbers of rows. Unless one fit is exact, their
+# integral gains must agree to this share.
 SPANS, AGREEMENT = (8, 3), 0.25
 # No derivative has a slower filter. Such a pole would explain a smooth action by its own past.
 SLOWEST_POLE = 0.95
@@ -65,7 +66,7 @@ class Present:
         integral, proportional = self.feedback.sum(), -self.feedback[1].item()
         return bool(integral * proportional < -LEAST_INTEGRAL * proportional**2)
 
-    def fraction(self, delay: Array, units: Array) -> tuple[Array, Array, Array]:
+    def fraction(self, delay: Complex, units: Array) -> Fraction:
         """M, N and T of M u = T r - N y at each value of `delay`, in these units of (y, u)."""
         lags, m, p = self.feedback.shape
         powers, ratios = delay[:, None] ** np.arange(lags), units[:p] / units[p : p + m, None]
@@ -77,7 +78,7 @@ class Present:
         return own, feedback, forward
 
     def independent_shares(self, data: Segments) -> Array:
-        """Of each action's motion, the share that is not this feedback. It alone shows the plant."""
+        """Of each action's motion, the share that is not this feedback."""
         rows, m = data.origins(len(self.feedback)), len(self.poles)
         moves = np.diff(data.inputs[:, :m], axis=0, prepend=0)
         left = moves[rows] - self.poles * moves[rows - 1]
@@ -93,9 +94,10 @@ class Present:
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], p: int, k: int, m: int) -> Present:
         shapes = {"poles": (m,), "feedback": (PID, m, p), "forward": (PID, m, k)}
-        return cls(
-            *(check_finite(arrays[name], name).reshape(to) * 1.0 for name, to in shapes.items())
+        poles, feedback, forward = (
+            check_finite(arrays[name], name).reshape(to) * 1.0 for name, to in shapes.items()
         )
+        return cls(poles, feedback, forward)
 
 
 def present_controller(data: Segments, m: int, k: int, has_set_points: bool) -> Present | None:

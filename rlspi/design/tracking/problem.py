@@ -34,8 +34,8 @@ NOISY_STEPS = 200
 AT_REST = 1e-3
 # A loop with a higher peak sensitivity than this is as good as unstable.
 UNSTABLE = 10.0
-# Rest points, as shares of the way from the middle of the region to its ends. Further set points take
-# the columns in turn.
+# Rest points, as shares of the way from the middle of the region to its ends. Further set points
+# take the columns in turn.
 PLACES = np.array([[0, 0, 0], [1, 1, -1], [-1, -1, 1], [1, -1, 1], [0.4, 0, 0], [-0.5, 1, -1]])
 
 
@@ -62,7 +62,7 @@ class Resting:
 
 @dataclass(frozen=True, eq=False)
 class TrackingProblem:
-    """`region` is the box of set points that is claimed, and `rows` the data in the user's units."""
+    """`region` is the claimed box of set points, and `rows` the data in the user's units."""
 
     task: TrackingTask
     source: Model
@@ -88,7 +88,7 @@ class TrackingProblem:
 
     @cached_property
     def measured(self) -> Array:
-        """The disturbances in each row. Some, as speed and curvature, never are extreme together."""
+        """The disturbances in each row: some are never extreme together."""
         _, p, _, m = self.frame.sizes
         return self.frame.to_scaled(self.rows)[:, p + m :].clip(*self.inputs[:, m:])
 
@@ -115,7 +115,7 @@ class TrackingProblem:
         )
 
     def set_points(self, shares: Array) -> Array:
-        """From shares of the way to the region's ends. Further set points take the columns in turn."""
+        """From shares of the way to the region's ends."""
         levels = shares[:, np.arange(self.task.n_set_points) % shares.shape[1]]
         set_points: Array = self.region.mean(0) + levels * (self.region[1] - self.region[0]) / 2
         return set_points
@@ -192,11 +192,14 @@ class TrackingProblem:
         return self.responses(Plant(slope, self.model.system.delays) for slope in slopes)
 
     def present_loops(self, plants: Responses) -> Loops | None:
-        return self.present and Loops(self.present.fraction(self.delay, self.frame.scale), plants)
+        if self.present is None:
+            return None
+        return Loops(self.present.fraction(self.delay, self.frame.scale), plants)
 
     @cached_property
     def _possible(self) -> tuple[Responses, list[Resting]]:
-        """The present controller is known to hold the plant, which rules out the models that it would not."""
+        """The present controller is known to hold the plant, which rules out the models that it
+        would not."""
         members = [each for family in self._families for each in family]
         responses = self.responses(each.linear for each in members)
         if (loops := self.present_loops(responses)) is None:
@@ -222,7 +225,8 @@ class TrackingProblem:
 
     @cached_property
     def alternatives(self) -> list[Resting]:
-        """Those of them that are worth a simulation: the model's ensemble, and each other structure."""
+        """Those of them that are worth a simulation: the model's ensemble, and each other
+        structure."""
         own, *others = self._families
         # Curved terms in states to spare may run away anywhere, which says nothing of the plant.
         sound = (

@@ -204,8 +204,9 @@ class Scheduler:
         if self.length * frame.n_gains > MOST_WORK:
             return False
         if frame.task.limits:
-            # Where a limit sets the pace, the runs end long before a step does. They would leave the
-            # law a slow tail, or have it ride the limit on its own, where the governor does better.
+            # Where a limit sets the pace, the runs end long before a step does. They would leave
+            # the law a slow tail, or have it ride the limit on its own, where the governor does
+            # better.
             return bool(linear_law.faults[0].any()) or not linear_law.is_on_its_way
         is_bound = (u <= frame.action_box[0]) | (u >= frame.action_box[1])
         return bool(not frame.system.is_linear or frame.task.max_move is not None or is_bound.any())

@@ -33,7 +33,8 @@ AVERSION, AVERSION_IF_GIVEN = 3.0, 0.02
 MOVE_WEIGHT, DETUNING, DETUNING_IF_GIVEN = 0.01, (1, 10, 100, 1000), (1, 3, 10)
 # How far the load is taken to drift in a step, over the sensors' noise.
 DRIFTS = np.geomspace(1e-4, 30, 32)
-# Margins say little of a limit or a curve, so with those this many observers are simulated for each gain.
+# Margins say little of a limit or a curve, so with those this many observers are simulated for each
+# gain.
 OBSERVERS = 3
 # A test holds each set point for this many runs of the training, and at least this many steps.
 RUNS, SHORTEST_HOLD = 3, 80
@@ -49,7 +50,8 @@ class Candidate:
 
 
 def select(problem: TrackingProblem, seed: int) -> tuple[TrackingLaw, int]:
-    """A law, and the steps in which it settles. Raises why the first weight gave none, if none does."""
+    """A law, and the steps in which it settles. Raises why the first weight gave none, if none
+    does."""
     errors: list[DesignError] = []
     weight = problem.task.move_weight or MOVE_WEIGHT
     for factor in DETUNING if problem.task.move_weight is None else DETUNING_IF_GIVEN:
@@ -68,7 +70,8 @@ def select(problem: TrackingProblem, seed: int) -> tuple[TrackingLaw, int]:
 def _ranked(
     problem: TrackingProblem, scheduler: Scheduler, scenario: Scenario
 ) -> list[TrackingLaw]:
-    """The linear gain and the trained one, each with its best observer; and then with its next best."""
+    """The linear gain and the trained one, each with its best observer; and then with its next
+    best."""
     found = [_observed(problem, scheduler.law)]
     if (plain := found[0]).laws:
         may_gain = scheduler.may_gain(simulate(problem, plain.laws[0], scenario))

@@ -1,4 +1,4 @@
-"""A law's closed loop on a model, with its own observer: steps of the set points and of the loads."""
+"""A law's closed loop on a model, with its own observer: steps of set points and loads."""
 
 from dataclasses import dataclass, replace
 
@@ -48,7 +48,8 @@ class Scenario:
     noisy: float = 0.5
 
 
-# A law is chosen on the first, and verified on the second, which leaves it some room. Each starts from the central rest point.
+# A law is chosen on the first, and verified on the second, which leaves it some room. Each starts
+# from the central rest point.
 SELECTION = Scenario(
     np.array(
         [

@@ -33,7 +33,8 @@ class Design:
     Attributes:
         settling: The steps in which it brought the model to rest.
         is_stable: Whether the plant is safe to leave in open loop.
-        relative_cost: Its cost over that of the controller that made the log: the least and the most.
+        relative_cost: Its cost over that of the controller that made the log: the least and the
+            most.
     """
 
     law: TrackingLaw
@@ -67,7 +68,7 @@ def _spans(task: TrackingTask, model: Model, evidence: Evidence) -> list[Array]:
     """The boxes of readings to claim, widest first."""
     readings = evidence.rows[:, : task.n_set_points]
     wide, narrow = (np.quantile(readings, [tail, 1 - tail], axis=0) for tail in TAILS)
-    is_same = np.array_equal(*(each.clip(*task.set_point_range) for each in (wide, narrow)))
+    is_same = np.array_equal(wide.clip(*task.set_point_range), narrow.clip(*task.set_point_range))
     return [wide] if is_same or model.identified.system.is_linear else [wide, narrow]
 
 
@@ -118,13 +119,14 @@ def _account(problem: TrackingProblem, law: TrackingLaw, found: Findings) -> str
     ]
     if round(found.peaks[0], 1) > MAX_PEAK:
         sentences.append(
-            f"That is over the usual {MAX_PEAK:g}, which would cost too much with this plant and this move_weight."
+            f"That is over the usual {MAX_PEAK:g}, which would cost too much with this plant and "
+            "this move_weight."
         )
     if found.relative_cost:
+        least, most = found.relative_cost
         sentences.append(
-            "It should cost {:.2g} to {:.2g} times as much as the controller that made the log.".format(
-                *found.relative_cost
-            )
+            f"It should cost {least:.2g} to {most:.2g} times as much as the controller that made "
+            "the log."
         )
     if (np.abs(whole - problem.region) > NEAR * (whole[1] - whole[0])).any():
         sentences.append("The data shows too little of the rest of set_point_bounds.")

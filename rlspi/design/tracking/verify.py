@@ -67,7 +67,7 @@ def check_present(problem: TrackingProblem) -> None:
 
 
 def checked_peaks(problem: TrackingProblem, law: Law) -> tuple[float, float]:
-    """The peak sensitivity at the best model's worst rest point, and on the worst plausible model."""
+    """The worst peak sensitivity: on the best model, and on any plausible one."""
     peaks = problem.loops(law, problem.plausible).peaks
     allowed = np.maximum(max(MAX_PLAUSIBLE_PEAK, SPREAD * peaks[0]), problem.present_peaks)
     if peaks[0] <= HIGHEST_PEAK and (peaks > allowed.clip(max=HIGHEST_PEAK)).any():
@@ -117,7 +117,8 @@ def _check_halves(problem: TrackingProblem, law: Law) -> None:
         raise DesignError(
             Cause.MISFIT,
             "The two halves of the data disagree: the best controller found would not hold the "
-            "plant that one of them shows. The plant may have changed, or one upset may rule the fit.",
+            "plant that one of them shows. The plant may have changed, or one upset may rule the "
+            "fit.",
         )
 
 
@@ -130,7 +131,8 @@ def _relative_cost(problem: TrackingProblem, law: Law) -> tuple[float, float] | 
     if not most <= TOLERANCE:
         raise DesignError(
             Cause.NO_GAIN,
-            f"The best controller found would cost {least:.2g} to {most:.2g} times as much as the one "
-            "that made the log, on the models that fit it. Keep that one, or learn more of the plant.",
+            f"The best controller found would cost {least:.2g} to {most:.2g} times as much as the "
+            "one that made the log, on the models that fit it. Keep that one, or learn more of "
+            "the plant.",
         )
     return least, most
