@@ -9,7 +9,7 @@ How 1 / C starts in each span is not known, and is fitted too. So the loss is ex
 a root at 1, as it has when a load that is allowed to drift does not.
 """
 
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY, fabs, log, sqrt
 from libc.string cimport memset
 
 from rlspi._ext.arrays cimport Arena, copy, new_vector
@@ -22,6 +22,8 @@ cdef enum:
 
 # A pivot that has shrunk to this share of its first size is rounding.
 cdef double ROUNDING = 1e-13
+# A root that is held goes this share of the way to 1, on a spring this much stiffer than the loss.
+cdef double APPROACH = 0.9, STIFF = 1e3
 
 
 cdef void inverse_filter(double *x, Py_ssize_t size, const double *c, int memory) noexcept nogil:
@@ -47,6 +49,15 @@ def lagged(signals, double pole):
     for j in range(columns.shape[0]):
         inverse_filter(&columns[j, 0], columns.shape[1], &c, 1)
     return signals[0] + np.asarray(columns).T
+
+
+cdef double at_one(const double *c, int memory) noexcept nogil:
+    """C(1), which changes sign as a root passes 1."""
+    cdef double total = 1
+    cdef int i
+    for i in range(memory):
+        total += c[i]
+    return total
 
 
 cdef bint is_stable(const double *c, int memory) noexcept nogil:
@@ -138,6 +149,9 @@ cdef class Equation:
     cdef Arena arena
     cdef int size, memory
     cdef Py_ssize_t longest
+    # What fitting the starts gains in -2 log(likelihood): in the latest loss, and in the last fit.
+    cdef double fitted_starts
+    cdef readonly double start_penalty
     cdef const double **columns
     cdef double *errors
     cdef double *impulse
@@ -178,6 +192,7 @@ cdef class Equation:
         cdef double total = 0
         cdef Py_ssize_t span, block, lag, k, start, length
         self.set_impulse(c)
+        self.fitted_starts = 0
         for span in range(self.spans.shape[0]):
             start, length = self.spans[span, 0], self.spans[span, 1] - self.spans[span, 0]
             e, k = self.errors + start, -1
@@ -193,6 +208,7 @@ cdef class Equation:
             regress(self.gram, self.memory, self.work, self.work + self.memory)
             for k in range(self.memory):
                 vector.add(e, self.columns[k], -self.work[k], length)
+                self.fitted_starts += 2 * log(max(self.gram[k * (self.memory + 2)], 1))
             total += vector.inner(e, e, length)
         return total if total < INFINITY else INFINITY
 
@@ -229,6 +245,28 @@ cdef class Equation:
                 for j in range(i + 1):
                     sums[i * kept + j] += self.gram[(memory + i) * count + memory + j]
 
+    cdef void descend(
+        self, const double *sums, const double *theta, int free, double damping, bint is_held,
+        double *normal, double *tried,
+    ) noexcept nogil:
+        """A damped Gauss-Newton step in the first `free` parameters.
+
+        One that would take a root of C past 1 is held short of it, and does its best with the rest.
+        """
+        cdef int n = self.size - 1 + self.memory, first = self.size - 1, i, j
+        cdef double stiffness = STIFF * sums[(n + 1) * (n + 1) - 1]
+        for i in range(free):
+            copy(normal + i * (free + 1), sums + (1 + i) * (n + 1) + 1, i + 1)
+            normal[i * (free + 2)] *= 1 + damping
+            normal[free * (free + 1) + i] = sums[(1 + i) * (n + 1)]
+        for i in range(first, n if is_held else first):
+            for j in range(first, i + 1):
+                normal[i * (n + 1) + j] += stiffness
+            normal[n * (n + 1) + i] -= stiffness * APPROACH * at_one(theta + first, self.memory)
+        memset(tried, 0, n * sizeof(double))
+        regress(normal, free, tried, self.work)
+        vector.add(tried, theta, 1, n)
+
     def residuals(self, const double[::1] theta):
         """The errors at `theta`, of one span after another."""
         self.loss(&theta[0])
@@ -249,7 +287,7 @@ cdef class Equation:
         The first step leaves C alone, as the loss is quadratic in the rest. Returns the loss, the
         parameters and the lower triangle of the last Gram matrix of their slopes.
         """
-        cdef int n = len(start), count = n + 1, linear = self.size - 1, free = linear, i, step
+        cdef int n = len(start), count = n + 1, linear = self.size - 1, free = linear, step
         cdef double[::1] theta = np.array(start, np.float64), tried = np.zeros(n)
         cdef double[:, ::1] sums = np.zeros((count, count))
         cdef double *normal = self.arena.zeros(count * count)
@@ -260,13 +298,9 @@ cdef class Equation:
             for step in range(iterations if loss < INFINITY else 0):
                 self.sum_products(&theta[linear], &sums[0, 0])
                 while True:
-                    for i in range(free):
-                        copy(normal + i * (free + 1), &sums[1 + i, 1], i + 1)
-                        normal[i * (free + 2)] *= 1 + damping
-                        normal[free * (free + 1) + i] = sums[1 + i, 0]
-                    memset(&tried[0], 0, n * sizeof(double))
-                    regress(normal, free, &tried[0], self.work)
-                    vector.add(&tried[0], &theta[0], 1, n)
+                    self.descend(&sums[0, 0], &theta[0], free, damping, 0, normal, &tried[0])
+                    if free == n and at_one(&tried[linear], self.memory) <= 0:
+                        self.descend(&sums[0, 0], &theta[0], n, damping, 1, normal, &tried[0])
                     found = INFINITY
                     if stabilise(&tried[linear], self.memory):
                         found = self.loss(&tried[0])
@@ -276,6 +310,7 @@ cdef class Equation:
                 if not found < INFINITY or step and not found < loss:
                     break
                 copy(&theta[0], &tried[0], n)
+                self.start_penalty = self.fitted_starts
                 damping, free = max(damping / 10, least_damping), n
                 loss, found = found, loss
                 if step and found - loss < tolerance * loss:

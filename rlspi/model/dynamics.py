@@ -118,7 +118,7 @@ class Dynamics:
         if on.has_many or not (rows.may_drift or best.system.delays.any()):
             return best
         self.tried.append(best)
-        for j, sign in product(range(rows.inputs), (-1, 1)):
+        for j, sign in product(self.survey.effective, (-1, 1)):
             latest, step = best, 1
             while True:
                 delays = latest.system.delays.copy()

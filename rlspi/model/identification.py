@@ -9,7 +9,7 @@ from rlspi._ext.gram import extent
 from rlspi._validation import Array, as_positive
 from rlspi.data.segments import Segments
 from rlspi.errors import Cause
-from rlspi.model import screening
+from rlspi.model import screening, subspace
 from rlspi.model.excitation import unexcited_input
 from rlspi.model.model import Model
 from rlspi.model.options import Options
@@ -134,6 +134,13 @@ def identify_signals(
             f"No excitation: {labels[p + unexcited]} follows from the outputs and the other "
             "inputs, so its effect cannot be told. Record with noise or steps on it",
             action=unexcited if unexcited < m else None,
+        )
+    if options is None and (is_early := subspace.answering_inputs(some)[:m]).any():
+        raise DataError(
+            f"The outputs answer {labels[p + is_early.argmax()]} within the same row. Each row "
+            "must hold a reading and the action applied after it: move the actions up by one "
+            "row, as outputs[:-1] and actions[1:] do",
+            Cause.ORDER,
         )
     zeros = scaling.to_scaled(np.zeros(size))
     options = options or Options(TOP_DEGREE, None)

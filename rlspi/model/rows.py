@@ -14,6 +14,8 @@ MOST_ORDER = 10
 DELAY_SHARE = 0.4
 # In short trials it may be as long as leaves this many rows of the history that they have.
 RESPONSE_ROWS = 3
+# Among long trials, one of this many rows or fewer is not worth its time.
+SHORTEST = 32
 # A load can be told from a trial's starting state only in trials of this many rows.
 LOAD_ROWS = 150
 # The response to the impulse that stands for a noise floor is followed for up to this many rows.
@@ -28,7 +30,6 @@ class Rows:
 
     Attributes:
         may_drift: Whether the trials are long enough to show a load.
-        trials: How many there are.
         count: Of the rows that are fitted.
     """
 
@@ -48,13 +49,13 @@ class Rows:
         )
         self.may_drift = usual >= LOAD_ROWS
         self.most_order = int(np.clip(DELAY_SHARE / 2 * usual, 1, most_order))
-        spans = spans[lengths > max(self.longest_delay, 1) + 1]
+        spans = spans[lengths > np.clip(self.longest_delay, 1, SHORTEST) + 1]
         lengths, pad = spans[:, 1] - spans[:, 0], self.longest_delay + self.most_order + 1
         rows = np.concatenate([np.arange(start - pad, stop).clip(start) for start, stop in spans])
         more = data.inputs[:, :0] if features is None else features
         table = np.hstack([data.outputs, data.inputs, more, np.ones((len(data), 1))])[rows]
         self._spans = np.cumsum(lengths + pad)[:, None] - np.c_[lengths - 1, 0 * lengths]
-        self.trials, self.count = len(spans), int((lengths - 1).sum())
+        self.count = int((lengths - 1).sum())
         # White noise has the spectrum of an impulse: one for each output, in a trial of its own.
         length = min(usual, IMPULSE_ROWS) + pad
         impulses = np.zeros((0 if floor is None else self.outputs, pad + length, table.shape[1]))
@@ -67,7 +68,12 @@ class Rows:
 
     def spans(self, delay: int) -> Indices:
         """Without each trial's first rows, which answer inputs that were not recorded."""
-        return np.concatenate([self._spans + np.array([delay, 0]), self._impulses])
+        spans = self._spans + np.array([delay, 0])
+        return np.concatenate([spans[spans[:, 0] < spans[:, 1]], self._impulses])
+
+    def freedom(self, delay: int, memory: int) -> int:
+        """The rows left by that dead time, and by a start of that many rows in each trial."""
+        return int(np.maximum(self._spans[:, 1] - self._spans[:, 0] - delay - memory, 0).sum())
 
     def lucks(self, errors: Array, memory: int) -> Array:
         """For each dead time, how many times smaller these errors' variance is in the rows that it

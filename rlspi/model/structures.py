@@ -119,14 +119,17 @@ class Search:
         """From these coefficients of C. The best fit of each structure is kept."""
         blocks, rows = self.blocks(structure), self.rows
         start = np.concatenate([np.zeros(blocks[:, 2].sum() - 1), memory])
-        loss, theta, information = self._equation(structure, blocks).fit(
+        equation = self._equation(structure, blocks)
+        loss, theta, information = equation.fit(
             start, ITERATIONS, TOLERANCE / rows.count, LEAST_DAMPING
         )
-        longest, starts = max(structure.delays), rows.trials * len(memory)
-        freedom = rows.count - longest * rows.trials - starts - len(theta)
+        longest = max(structure.delays)
+        freedom = rows.freedom(longest, len(memory)) - len(theta)
         noise = loss / freedom + NEGLIGIBLE**2 if freedom > len(theta) else np.inf
         score = (
-            rows.count * log(noise * self._lucks[longest]) + len(theta) * log(rows.count) + starts
+            rows.count * log(noise * self._lucks[longest])
+            + len(theta) * log(rows.count)
+            + equation.start_penalty
         )
         score += self._penalty(np.array(structure.delays)).sum()
         fit = Fit(structure, score, theta, noise, information)

@@ -101,6 +101,8 @@ def answering_inputs(data: Segments) -> NDArray[np.bool_]:
     now, later = theta[1 : 1 + m], theta[1 + m : 1 + 2 * m]
     # What the same row tells must be more than all that is left.
     is_sure = now**2 > len(rows) * np.outer(inverse.diagonal()[1 : 1 + m], noise)
+    # Feedback that is too weak to be seen otherwise shows by its sign, which opposes the plant's.
+    is_sure &= now * theta[1 : 1 + m * (lags + 1)].reshape(-1, m, p).sum(0) > 0
     return np.asarray((is_sure & (2 * np.abs(now) > np.abs(later))).any(1))
 
 

@@ -32,6 +32,7 @@ class Survey:
         data: The rows that are used.
         is_loop: Whether they are long trials of one sensor. Then every linear structure is fitted.
         floor: What each sensor lacks of the least noise, if any does.
+        effective: The inputs that clearly move some output.
         delays: Each input's least dead time on any output that it moves.
     """
 
@@ -53,6 +54,7 @@ class Survey:
         arrivals, gains = (np.array(each) for each in zip(*effects, strict=True))
         # An output that an input hardly moves says little of when it does.
         is_moved = gains > np.maximum(PLAUSIBLE, WEAK * gains.max(0))
+        self.effective = np.flatnonzero(is_moved.any(0))
         self.delays = np.where(is_moved, arrivals, LONGEST_DELAY).min(0) * is_moved.any(0)
         self._arrivals = np.where(is_moved, arrivals, self.delays)
         self.has_load = any(search.best.structure.has_load for search in self.searches)

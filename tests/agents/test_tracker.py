@@ -17,9 +17,6 @@ import rlspi
 from rlspi import _archive
 from rlspi.cli import main
 from rlspi.data.recording import KEPT, Recording
-from rlspi.design.outcome import DesignError
-from rlspi.design.tracking import tuning
-from rlspi.design.tracking.evidence import Evidence
 
 TANK, CRANE = RIGS["conical_tank"], RIGS["crane"]
 
@@ -137,59 +134,6 @@ def test_it_claims_only_the_set_points_that_the_log_covers():
     verdict = rlspi.Tracker(task_of("conical_tank")).fit(*log_of("conical_tank", 1000, rig=lower))
     assert 0.4 < verdict.region[1][0] < 0.55
     assert "too little of the rest" in verdict.reason
-
-
-def designed(task, model, rows):
-    evidence = Evidence.of(task, rows, [0], model.names)
-    return next(filter(None, tuning.designs(task, model, evidence, 0)))
-
-
-def test_the_next_model_has_its_turn_before_the_first_is_detuned(monkeypatch):
-    tried, models = [], [fitted("conical_tank", seed).model for seed in (0, 1)]
-
-    def verify(problem, law):
-        tried.append(law.move_weight)
-        if problem.model is models[0].identified:
-            raise DesignError("uncertain", "")
-        return rlspi.design.verify.verify(problem, law)
-
-    monkeypatch.setattr(tuning, "verify", verify)
-    monkeypatch.setattr(Evidence, "models", lambda *_: models)
-    tracker = rlspi.Tracker(task_of("conical_tank"))
-    tracker.fit(*log_of("conical_tank"))
-    assert tracker.model is models[1]
-    assert set(tried) == {tracker.task.move_weight}
-
-
-def test_a_model_that_misses_dynamics_or_is_uncertain_gives_no_policy(monkeypatch):
-    monkeypatch.setattr(tuning, "DETUNING", (1,))
-    monkeypatch.setattr(tuning, "TAILS", tuning.TAILS[:1])
-    task, rows = task_of("reactor"), np.hstack(log_of("reactor", seed=1))
-    model, evidence = fitted("reactor", 1).model, Evidence.of(task, rows, np.array([0]), ["y", "u"])
-    found = model.identified
-
-    def changed(**parts):
-        return rlspi.Model(replace(found, **parts), model.scaling, model.names, 1, None)
-
-    noisy = replace(found.system, noise=9 * found.system.noise)
-    with pytest.raises(DesignError, match="misses part"):
-        evidence.checked_rival(
-            task, changed(system=noisy, validation=replace(found.validation, fit=np.array([70.0])))
-        )
-    found = (model := fitted("conical_tank").model).identified
-    task, rows = task_of("conical_tank"), np.hstack(log_of("conical_tank"))
-    refusal = designed(task, changed(ensemble=-found.system.weights[None]), rows)
-    assert "other models" in refusal.reason
-
-
-def test_the_margins_hold_on_another_form_of_model_that_fits_as_well():
-    task, model = task_of("cruise", move_weight=None), fitted("cruise").model
-    rig, (y, u, slope) = RIGS["cruise"], log_of("cruise")
-    rows = np.hstack([y, rig.u0 + (u - rig.u0) / 6, slope])  # of a plant with six times the gain
-    law = designed(task, model, rows).law
-    controller = rlspi.TrackingPolicy(task, law).start(rig.u0)
-    u = hold(rig, lambda *given: rig.u0 + 6 * (controller(*given) - rig.u0), rig.r_mid, 300)[0]
-    assert u[-100:].std() < 0.05 * rig.u_half
 
 
 def test_with_no_move_weight_it_survives_nearly_twice_the_gain():

@@ -45,7 +45,8 @@ def with_test(
         hold = max(SHORTEST_HOLD, int(TIME_CONSTANTS / max(1 - slowest, TIME_CONSTANTS / hold)))
         responses = model.step_responses(hold)[..., :k, :m]
         ends = np.abs(responses[0]).max(0)
-        doubts = np.abs(responses - responses[0]).max((0, 1)) / (ends + np.finfo(float).tiny)
+        with np.errstate(all="ignore"):
+            doubts = np.nan_to_num(np.abs(responses - responses[0]).max((0, 1)) / ends, nan=np.inf)
         j, i = (j := int(doubts.min(0).argmax())), int(doubts[:, j].argmin())
         if doubts[i, j] < AGREEMENT:
             wanted = max(NOISES * model.noise[i], np.ptp(task.set_point_range[:, i]) / 2)

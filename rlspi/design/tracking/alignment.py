@@ -51,12 +51,15 @@ def aligned(
     )
     present = find(data)
     own = replace(data, inputs=data.inputs[:, : width - p]).scaled(task.scaling)
+    if is_late := present.is_late if present else subspace.answering_inputs(own)[:m].any():
+        trials = [
+            np.hstack([each[:-1, :p], each[1:, p : p + m], each[:-1, p + m :]]) for each in trials
+        ]
+        trials = [trial for trial in trials if len(trial)]
+        own = Segments.from_rows(trials, p).liveliest(2 * SEARCH_ROWS).scaled(task.scaling)
     if not is_timed and _runs_backwards(own, present or find(data.reversed()), present is not None):
         raise DesignError(Cause.ORDER, BACKWARDS)
-    if not (present.is_late if present else subspace.answering_inputs(own)[:m].any()):
-        return trials, present, ""
-    moved = [np.hstack([each[:-1, :p], each[1:, p : p + m], each[:-1, p + m :]]) for each in trials]
-    return [trial for trial in moved if len(trial)], present, NOTE
+    return trials, present, NOTE if is_late else ""
 
 
 def _runs_backwards(data: Segments, controller: Present | None, is_forwards: bool) -> bool:

@@ -14,6 +14,7 @@ from rlspi.design.tracking.problem import TrackingProblem
 from rlspi.model.identified import Identified
 from rlspi.model.system import System
 from rlspi.model.terms import Terms
+from rlspi.policy.fraction import steady_spread
 from rlspi.task import Scaling
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlspi.MissingReadingWarning")
@@ -52,9 +53,13 @@ def problem_of(delays=(0, 3, 1), curved=0.05, set_points=2, limits=None):
 def law_of(problem, bent=0.0):
     law, rng = scheduling.Scheduler(problem, 0.1, 0).law, np.random.default_rng(0)
     wander = linear.wander(problem.frame, 0.003)
-    spread = linear.steady_spread(problem.frame, problem.slopes[0], law.loads, wander)
+    spread = steady_spread(problem.frame, problem.slopes[0], law.loads, wander)
     first, second = (w + bent * rng.standard_normal(w.shape) for w in (law.first, law.second))
     return replace(law, wander=wander, spread=spread, first=first, second=second)
+
+
+def margins(problem, law):
+    return problem.nominal_loops(law)[0].margins()
 
 
 def run(problem, law, set_point, steps, load=(0, 0, 0), plant=None):
@@ -124,9 +129,9 @@ def test_a_load_and_a_wrong_model_leave_no_offset(set_points):
     problem = problem_of(set_points=set_points)
     law, system = law_of(problem, 0.01), problem.model.system
     wrong = replace(problem.frame, system=replace(system, weights=1.2 * system.weights + 0.002))
-    y, _ = run(problem, law, [0.3, -0.2][:set_points], 800, [0.1, -0.1, 0.5], law.kernel(wrong))
+    y, _ = run(problem, law, [0.3, -0.2][:set_points], 800, [0.1, -0.1, 0.5], wrong.plant)
     assert np.allclose(y[-1, :set_points], [0.3, -0.2][:set_points], atol=1e-6)
-    assert min(problem.margins(law)) > 1
+    assert min(margins(problem, law)) > 1
 
 
 def test_a_saturated_action_gives_the_nearest_point():
@@ -142,13 +147,13 @@ def test_a_saturated_action_gives_the_nearest_point():
 def test_the_gain_margin_is_where_the_loop_goes_unstable():
     problem = problem_of(curved=0)
     law, system = law_of(problem), problem.model.system
-    margin = problem.margins(law)[0]
+    margin = margins(problem, law)[0]
 
     def swing(factor):
         swings = []
         for action in (4, 5):
             weights = system.weights * np.where(np.arange(9) == action, factor, 1)
-            plant = law.kernel(replace(problem.frame, system=replace(system, weights=weights)))
+            plant = replace(problem.frame, system=replace(system, weights=weights)).plant
             swings.append(run(problem, law, [1e-3, 1e-3], 1500, plant=plant)[0][-100:].std())
         return max(swings)
 
