@@ -9,7 +9,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -34,8 +34,8 @@ LOST = 2.2
 # never more states than this in all. The search ends after this many orders without a gain, or
 # after one unless the past tells this share of the errors.
 MOST_HIDDEN, MOST_STATES, PATIENCE, STRONG_MEMORY = 9, 24, 2, 0.2
-# Curved terms are slight if they leave this share of the linear fit's variance.
-SLIGHT = 0.8
+# Curved terms are slight if they lower the logarithm of the held-out variance by less than this.
+SLIGHT = 0.25
 
 
 class Dynamics:
@@ -54,17 +54,23 @@ class Dynamics:
             best = min(best, self.tried[-1], key=lambda each: each.criterion)
         if not (survey.is_loop and best.system.is_linear):
             best = self._with_best_delays(best)
-        if (free := self._free_run(best)) is not None:
-            return self._finished(free, on.long_split)
+        if self._may_run_free:
+            best = self._or_undrifting(best)
+            if (free := self._free_run(best)) is not None:
+                return self._finished(free, on.long_split)
         # Outside a loop, hidden states that only describe the noise must win on held-out rows too.
         is_plain = best.system.is_memoryless or (survey.is_plain and not survey.is_loop)
         if to_beat.beats(score, CAUTION) or (is_plain and not score.beats(to_beat, CAUTION)):
             return replace(regression(), alternatives=(plausible.summary(best),))
         return self._finished(best, on.split)
 
+    @cached_property
+    def _linear(self) -> Estimate:
+        """For a loop: from its likeliest equation."""
+        return self.on.realised(self.survey.orders[-1:])
+
     def _from_equations(self) -> Scored:
-        *lower, top = self.survey.orders
-        linear = self.on.realised([top])
+        (*lower, top), linear = self.survey.orders, self._linear
         best = self.on.score(linear), linear
         for fit in (*lower, top) if self.on.options.top_degree > 1 else ():
             curved = self.grown(linear if fit is top else self.on.realised([fit]))
@@ -144,23 +150,34 @@ class Dynamics:
                     break
         return best
 
-    def _free_run(self, best: Estimate) -> Estimate | None:
-        on, search = self.on, self.survey.searches[0]
+    @property
+    def _may_run_free(self) -> bool:
+        on = self.on
         is_long = len(on.data) > LONG_HORIZON * len(on.data.spans())
         if on.has_many or not (on.options.may_run_free and is_long):
-            return None
-        if subspace.has_feedback(on.cleaned, subspace.history(on.data)):
-            return None
+            return False
+        return not subspace.has_feedback(on.cleaned, subspace.history(on.data))
+
+    def _long_runs(self, estimate: Estimate) -> float:
+        split = self.on.long_split
+        runs = split.free_runs(estimate.system, estimate.states, estimate.used)
+        return split.score(None, runs).value
+
+    def _or_undrifting(self, best: Estimate) -> Estimate:
+        """In open loop, a load may stand in for a slow mode. Long runs tell them apart."""
+        if not (self.survey.is_loop and best.system.loads and best.system.is_linear):
+            return best
+        fits = [fit for fit in self.survey.searches[0].plausible() if not fit.structure.has_load]
+        return min(best, self.on.realised(fits[:1]), key=self._long_runs) if fits else best
+
+    def _free_run(self, best: Estimate) -> Estimate | None:
+        on, search = self.on, self.survey.searches[0]
         # Its lags come one by one, and could not mend a dead time that had stood in for them.
         others = [fit.structure.delays for fit in search.plausible() if self.survey.is_loop]
         whole = on.whole_state(np.array([best.system.delays, *others]).min(0))
         if not (free := best_free_run(best, whole, on.cleaned.outputs, on.score, self.grown)):
             return None
-        ours, theirs = (
-            on.long_split.score(None, on.long_split.free_runs(each.system, each.states, each.used))
-            for each in (with_corrections(free), best)
-        )
-        return free if ours.value < theirs.value else None
+        return free if self._long_runs(with_corrections(free)) < self._long_runs(best) else None
 
     def _finished(self, trained: Estimate, split: HeldOut) -> Identified:
         on, is_free_run = self.on, not trained.is_corrected
@@ -187,12 +204,12 @@ class Dynamics:
         )
 
     def _alternatives(self, best: Estimate) -> tuple[Identified, ...]:
-        survey = self.survey
+        survey, score = self.survey, self.on.score
         if survey.is_loop and best.system.is_linear:
             return survey.alternatives()[:MOST_ALTERNATIVES]
-        others = plausible.of_estimates(self.tried, best, self.on.score)
+        others = plausible.of_estimates(self.tried, best, score)
         # Curved terms that gain little do not settle what the linear fits leave open.
-        if survey.is_loop and best.noise[0] > SLIGHT * survey.searches[0].best.noise:
+        if survey.is_loop and score(self._linear).value - score(best).value < SLIGHT:
             others += survey.alternatives()
         return others[:MOST_ALTERNATIVES]
 

@@ -16,7 +16,7 @@ from rlspi.data.segments import Segments
 from rlspi.model.identified import LONGEST_DELAY, MOST_ALTERNATIVES, Identified
 from rlspi.model.robust import NEGLIGIBLE
 from rlspi.model.rows import Rows
-from rlspi.model.structures import Search
+from rlspi.model.structures import PLAUSIBLE, Search
 
 # The trend of a reading is its median change over this many rows.
 TREND_ROWS = 5
@@ -27,7 +27,7 @@ LEAST_ROWS = 150
 
 
 def likeliest(data: Segments, has_feedback: bool) -> int:
-    """One row in how many to fit."""
+    """One row in how many to fit: every one, unless the log rules that out."""
     rate = min(_interval(data), data.usual_length // LEAST_ROWS)
     if rate < LEAST_RATE:
         return 1
@@ -37,7 +37,7 @@ def likeliest(data: Segments, has_feedback: bool) -> int:
         sum(_score(Search(rows, i).glance(), ahead, coarse.count) for i in outputs)
         for rows, ahead in ((fine, rate), (coarse, 1))
     ]
-    return rate if scores[1] < scores[0] else 1
+    return rate if scores[1] < scores[0] - PLAUSIBLE else 1
 
 
 def _interval(data: Segments) -> int:

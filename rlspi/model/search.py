@@ -58,6 +58,8 @@ SEARCH_ROWS, LONG_SEARCH_ROWS, LEAST_ROWS = 4096, 8192, 64
 MORE = 2
 # A spike stands out from this many readings on each side of it.
 NEAR = 2
+# Long runs tell two models apart only if the better one follows them, with this fit.
+FOLLOWS = 50.0
 # A clean regression is validated on this many rows, with free runs of this many steps in all.
 GLANCE_ROWS, GLANCE_WORK = 512, 512
 
@@ -181,9 +183,10 @@ class _Search:
         fitted = of_rate.regression(HeldOut(of_rate.data, 1, HORIZON))[0].finish()
         model = integrator.summed(fitted, unit, self.everything)
         ours, theirs = (split.runs_of((each.loaded or each).system) for each in (model, found))
-        if not split.score(None, ours).beats(split.score(None, theirs), CAUTION):
-            return found
         validation = split.report(ours, np.ones(split.data.outputs.shape, bool))
+        is_better = split.score(None, ours).beats(split.score(None, theirs), CAUTION)
+        if not is_better or validation.fit[0] < FOLLOWS:
+            return found
         alternative = replace(found, alternatives=(), halves=(), loaded=None)
         return replace(
             model, validation=validation, alternatives=(alternative,), halves=found.halves

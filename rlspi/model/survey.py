@@ -30,7 +30,9 @@ class Survey:
 
     Attributes:
         data: The rows that are used.
-        is_loop: Whether they are long trials of one sensor. Then every linear structure is fitted.
+        is_loop: Whether they are long trials of one sensor, which is not the whole state. Then
+            every
+            linear structure is fitted.
         floor: What each sensor lacks of the least noise, if any does.
         effective: The inputs that clearly move some output.
         delays: Each input's least dead time on any output that it moves.
@@ -40,16 +42,20 @@ class Survey:
         p, is_long = cleaned.outputs.shape[1], cleaned.usual_length >= LOAD_ROWS
         data = cleaned.subset(np.flatnonzero(cleaned.weights > (WILD if is_long else LEAST_WEIGHT)))
         self.data = data = data if subspace.history(data) >= 2 else cleaned
-        self.is_loop, self._rate = p == 1 and is_long and not options.are_states, options.rate
-        self.floor = _floor(cleaned, options.least_noise)
-        if self.is_loop:
-            self.searches = [Search(self._rows(data)).run()]
-        else:
+        self._rate, self.floor = options.rate, _floor(cleaned, options.least_noise)
+        self.is_loop = p == 1 and is_long
+        if not self.is_loop or options.are_states:
             # A controller's actions would otherwise stand in for curved terms of the outputs.
             curved = np.flatnonzero(~terms.exponents[:, p:].any(1) & (terms.degrees > 1))
             features = terms.features(np.hstack([data.outputs, data.inputs]))
             rows = self._rows(data, features[:, curved[:MOST_CURVED]])
-            self.searches = [Search(rows, i).glance() for i in range(p)]
+            self._read([Search(rows, i).glance() for i in range(p)])
+            self.is_loop = self.is_loop and bool(self.delays.any())
+        if self.is_loop:
+            self._read([Search(self._rows(data)).run()])
+
+    def _read(self, searches: list[Search]) -> None:
+        self.searches = searches
         effects = [search.effects() for search in self.searches]
         arrivals, gains = (np.array(each) for each in zip(*effects, strict=True))
         # An output that an input hardly moves says little of when it does.

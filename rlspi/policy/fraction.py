@@ -14,7 +14,7 @@ lazy from rlspi.policy.tracking_law import Frame
 type Fraction = tuple[Complex, Complex, Complex]
 
 
-def _with_loads(frame: Frame, slope: Array, loads: Array) -> Array:
+def with_loads(frame: Frame, slope: Array, loads: Array) -> Array:
     n, p, _, m = frame.sizes
     a = np.eye(n + p)
     a[:n] += np.hstack([slope[:, :n], slope[:, n : n + m] @ loads[:m] + loads[m:]])
@@ -26,7 +26,7 @@ def steady_spread(frame: Frame, slope: Array, loads: Array, covariance: Array) -
     n, p, _, _ = frame.sizes
     unit, cost = frame.noise.max(), np.diag(np.r_[np.zeros(n + p), frame.noise])
     cost[: n + p, : n + p] = covariance
-    found = solve_riccati(_with_loads(frame, slope, loads).T, np.eye(n + p, p), cost / unit, 1.0)
+    found = solve_riccati(with_loads(frame, slope, loads).T, np.eye(n + p, p), cost / unit, 1.0)
     return None if found is None else unit * found.value
 
 
@@ -40,7 +40,7 @@ def fraction(
     n, p, _, m = frame.sizes
     kalman = np.linalg.solve(spread[:p, :p] + np.diag(frame.noise), spread[:p]).T
     on_state, on_lines, on_change, on_target = np.split(gain, np.cumsum([n, frame.line, n]), 1)
-    a, b, delays = _with_loads(frame, slope, loads), slope[:, n : n + m], frame.system.delays[:m]
+    a, b, delays = with_loads(frame, slope, loads), slope[:, n : n + m], frame.system.delays[:m]
     kept, q = np.eye(n + p) - kalman @ np.eye(p, n + p), delay[:, None, None]
     on_estimate = on_state @ np.eye(n, n + p) + on_change @ (a - np.eye(n + p))[:n]
     through = np.linalg.solve(np.eye(n + p) - q * (kept @ a).T, on_estimate.T[None]).mT

@@ -1,7 +1,8 @@
-"""Logs of PI loops in normal operation: few set-point steps, no dither, and loads that nobody measured.
+"""Logs of PI loops in normal operation: few set-point steps, no dither, and loads that nobody
+measured.
 
-A learner sees only `Loop.task` and `Loop.log`. Its controller then meets the true plant, and is graded
-against the PI that made the log.
+A learner sees only `Loop.task` and `Loop.log`. Its controller then meets the true plant, and is
+graded against the PI that made the log.
 """
 
 from collections import deque
@@ -102,7 +103,8 @@ class Loop:
         }
 
     def _present(self, detuning: float) -> tuple[tuple[float, float], int]:
-        """The PI with most integral action at a peak sensitivity of 1.6, detuned; and its settling time."""
+        """The PI with most integral action at a peak sensitivity of 1.6, detuned; and its settling
+        time."""
         z, late = np.exp(1j * np.geomspace(1e-4, np.pi, 400)), np.r_[1.0, np.zeros(self.delay)]
         response = np.polyval(self.b, z) / np.polyval(self.a, z) * z**-self.delay
         for ki in np.geomspace(1, 1e-5, 60):
@@ -207,7 +209,8 @@ class Loop:
         return (y[1:], u[:-1], set_points[1:]) if self.kind == "a row late" else (y, u, set_points)
 
     def trial(self, controller: Controller) -> tuple[float, float]:
-        """The cost of steps under the log's kind of load, and how far the output strays once all is calm."""
+        """The cost of steps under the log's kind of load, and how far the output strays once all is
+        calm."""
         hold, rng = self.hold, np.random.default_rng([self.seed, 1])
         set_points, (loads, noise) = (
             MIDDLE + np.repeat([0, 3, -3, 1, 1, 1, 1], hold),
@@ -220,7 +223,7 @@ class Loop:
         )
 
     def grade(self, controller: Controller | None) -> tuple[str, float]:
-        """The grade of a controller that was started at the action 50, and its cost over the PI's."""
+        """The grade of a controller, started at the action 50, and its cost over the PI's."""
         if controller is None:
             return "refused", np.nan
         (cost, stray), (usual, usual_stray) = self.trial(controller), self.trial(self.present())
@@ -231,7 +234,8 @@ class Loop:
 
 
 def _compressed(signal: Array, band: float) -> Array:
-    """As a historian gives it back: straight lines between the readings that moved by more than the band."""
+    """As a historian gives it back: straight lines between the readings that moved by more than the
+    band."""
     kept = [0]
     for t, value in enumerate(signal.tolist()):
         if abs(value - signal[kept[-1]]) > band:

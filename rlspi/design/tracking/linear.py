@@ -82,13 +82,17 @@ def load_directions(frame: Frame, slope: Array) -> Array:
     return loads
 
 
-def wander(frame: Frame, drift: float) -> Array:
+def wander(frame: Frame, effects: Array, drift: float, steps: float) -> Array:
     """The process noise that an observer assumes: loads that drift by that much in a step.
 
+    They also jitter, by `steps` times as much. The observer then follows the state at once, and the
+    loads over that many steps, as the reset of a PID does. `effects` are the loads' on the states.
     The noise that the data shows is left out, as the filter for it has poor margins.
     """
     n, p, _, _ = frame.sizes
-    return np.diag(np.r_[np.full(n, LEAST_WANDER * frame.noise.min()), np.full(p, drift**2)])
+    noise = np.diag(np.r_[np.full(n, LEAST_WANDER * frame.noise.min()), np.full(p, drift**2)])
+    noise[:n, :n] += (steps * drift) ** 2 * effects @ effects.T
+    return noise
 
 
 def steady_bounds(frame: Frame, slope: Array) -> tuple[Indices, Array, Array]:

@@ -8,7 +8,7 @@ with a quick observer it first makes the peak sensitivity worse.
 from bisect import insort
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
+from itertools import chain, product, zip_longest
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from rlspi.design.tracking.scheduling import Scheduler
 from rlspi.design.tracking.simulation import SELECTION, Scenario, settled, simulate
 from rlspi.design.tracking.verify import MAX_PEAK, MAX_PLAUSIBLE_PEAK, checked_peaks
 from rlspi.errors import Cause
-from rlspi.policy.fraction import fraction, steady_spread
+from rlspi.policy.fraction import fraction, steady_spread, with_loads
 from rlspi.policy.tracking_law import TrackingLaw
 
 # A law ranks by its cost, times this power of the factor by which its peak sensitivity passes the
@@ -33,6 +33,8 @@ AVERSION, AVERSION_IF_GIVEN = 3.0, 0.02
 MOVE_WEIGHT, DETUNING, DETUNING_IF_GIVEN = 0.01, (1, 10, 100, 1000), (1, 3, 10)
 # How far the load is taken to drift in a step, over the sensors' noise.
 DRIFTS = np.geomspace(1e-4, 30, 32)
+# The steps over which it is followed, beside a state that is followed at once.
+RESETS = 0, 10
 # Margins say little of a limit or a curve, so with those this many observers are simulated for each
 # gain.
 OBSERVERS = 3
@@ -126,8 +128,9 @@ def _observed(problem: TrackingProblem, law: TrackingLaw) -> Observed:
 def _candidates(problem: TrackingProblem, law: TrackingLaw) -> Iterator[Candidate]:
     frame, slope, plant = problem.frame, problem.slopes[0], problem.nominal[:1]
     gain, weights = law.local_gain(frame, problem.points[0]), problem.weights(law.move_weight)
-    for drift in DRIFTS * np.sqrt(frame.noise.mean()):
-        wander = linear.wander(frame, drift)
+    effects = with_loads(frame, slope, law.loads)[: len(slope), len(slope) :]
+    for drift, steps in product(DRIFTS * np.sqrt(frame.noise.mean()), RESETS):
+        wander = linear.wander(frame, effects, drift, steps)
         if (spread := steady_spread(frame, slope, law.loads, wander)) is not None:
             loops = Loops(fraction(frame, gain, slope, law.loads, spread, problem.delay), plant)
             yield Candidate(

@@ -1,6 +1,8 @@
 """From the evidence to a design: a model, a region, one law and its verdict."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -52,24 +54,28 @@ def best_design(
     """A design and its model; or else the best model, if there is one, and why it gave none."""
     refusals: list[tuple[Model | None, DesignError]] = []
     try:
-        for model in evidence.models(task, names):
-            for covered in _spans(task, model, evidence):
-                try:
-                    return model, _design(task, model, evidence, covered, seed)
-                except DesignError as error:
-                    refusals.append((model, error))
+        for model, covered in _attempts(task, evidence, names):
+            try:
+                return model, _design(task, model, evidence, covered, seed)
+            except DesignError as error:
+                refusals.append((model, error))
     except DesignError as error:
         refusals.append((None, error))
     best, reason = refusals[0]
     return best, with_test(reason, task, evidence, best, names)
 
 
-def _spans(task: TrackingTask, model: Model, evidence: Evidence) -> list[Array]:
-    """The boxes of readings to claim, widest first."""
-    readings = evidence.rows[:, : task.n_set_points]
+def _attempts(
+    task: TrackingTask, evidence: Evidence, names: list[str]
+) -> Iterator[tuple[Model, Array]]:
+    """Each model with a box of readings to claim. A narrower claim is the last resort."""
+    readings, models = evidence.rows[:, : task.n_set_points], evidence.models(task, names)
+    best = next(models)
     wide, narrow = (np.quantile(readings, [tail, 1 - tail], axis=0) for tail in TAILS)
+    yield from ((model, wide) for model in chain([best], models))
     is_same = np.array_equal(wide.clip(*task.set_point_range), narrow.clip(*task.set_point_range))
-    return [wide] if is_same or model.identified.system.is_linear else [wide, narrow]
+    if not (is_same or best.identified.system.is_linear):
+        yield best, narrow
 
 
 def _design(

@@ -52,7 +52,7 @@ def problem_of(delays=(0, 3, 1), curved=0.05, set_points=2, limits=None):
 
 def law_of(problem, bent=0.0):
     law, rng = scheduling.Scheduler(problem, 0.1, 0).law, np.random.default_rng(0)
-    wander = linear.wander(problem.frame, 0.003)
+    wander = linear.wander(problem.frame, np.zeros((problem.frame.sizes[0], 1)), 0.003, 0)
     spread = steady_spread(problem.frame, problem.slopes[0], law.loads, wander)
     first, second = (w + bent * rng.standard_normal(w.shape) for w in (law.first, law.second))
     return replace(law, wander=wander, spread=spread, first=first, second=second)
