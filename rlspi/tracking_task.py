@@ -25,8 +25,8 @@ class TrackingTask:
         output_bounds: `(low, high)`, the range of each measured output.
         action_bounds: `(low, high)`, hard limits on the actions.
         set_point_bounds: `(low, high)`, each of length k: the first k outputs follow set points.
-        move_weight: None takes the boldest that keeps a gain margin of 2 and a delay margin of
-            one step.
+        move_weight: None takes 0.01, and a gentle observer that keeps the usual margins. With a
+            number, the cost counts for more than those.
         error_weights: One number, or one for each set point.
         max_move: The most that each action can change in a step.
         limits: `(low, high)` that the outputs must keep. Ends may be infinite.
