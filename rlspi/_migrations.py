@@ -23,6 +23,8 @@ def migrated(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Ar
     for folder in ("policy/model", "state/model") if header["version"] == 2 else ():
         if f"{folder}/weights" in arrays:  # it had no load, and was fitted to every row
             arrays = arrays | {f"{folder}/load": np.array(0.0), f"{folder}/rate": np.array(1)}
+    if header["version"] == 2 and "policy/wander" in arrays:
+        arrays = arrays | {"policy/clearance": np.zeros(len(arrays["policy/model/noise"]))}
     if header["version"] == 2 and header["kind"] == "Tracker":
         design = header["design"] and {
             k: v for k, v in header["design"].items() if k != "is_compromise"

@@ -86,6 +86,13 @@ class Comparison:
     def realised(self, fits: list[Fit]) -> Estimate:
         return self.linear(realised(fits, self.survey.data), is_canonical=True)
 
+    def sparse(self, form: System) -> Estimate:
+        """The best with the zeros of that observer form, and its chains of states."""
+        (n, p), own = form.gain.shape, form.order - form.loads
+        free = np.hstack([form.weights, form.gain]) != 0
+        free[:, 1 + p : 1 + n] = free[own:, :-p] = False
+        return self.refine(Estimate(form.stabilised(), self.readings(form.delays), free))
+
     def whole_state(self, delays: Indices) -> Estimate:
         """The linear model with no hidden state."""
         data = replace(self.cleaned, inputs=self.cleaned.delayed(delays))

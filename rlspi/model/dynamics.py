@@ -9,7 +9,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -43,6 +43,7 @@ class Dynamics:
 
     def __init__(self, everything: Segments, on: Comparison, hints: Terms) -> None:
         self.everything, self.on, self.survey = everything, on, on.survey
+        self._linear: Estimate | None = None  # from the likeliest equations
         self.grown, self.tried = partial(on.grown, hints), list[Estimate]()
 
     def search(self, to_beat: Score, regression: Callable[[], Identified]) -> Identified:
@@ -59,18 +60,15 @@ class Dynamics:
             if (free := self._free_run(best)) is not None:
                 return self._finished(free, on.long_split)
         # Outside a loop, hidden states that only describe the noise must win on held-out rows too.
-        is_plain = best.system.is_memoryless or (survey.is_plain and not survey.is_loop)
+        is_plain = best.system.is_memoryless or (survey.is_plain and not survey.is_searched)
         if to_beat.beats(score, CAUTION) or (is_plain and not score.beats(to_beat, CAUTION)):
-            return replace(regression(), alternatives=(plausible.summary(best),))
+            others = plausible.summary(best), *(survey.alternatives() if survey.is_searched else ())
+            return replace(regression(), alternatives=others[:MOST_ALTERNATIVES])
         return self._finished(best, on.split)
 
-    @cached_property
-    def _linear(self) -> Estimate:
-        """For a loop: from its likeliest equation."""
-        return self.on.realised(self.survey.orders[-1:])
-
     def _from_equations(self) -> Scored:
-        (*lower, top), linear = self.survey.orders, self._linear
+        *lower, top = self.survey.orders
+        self._linear = linear = self.on.realised([top])
         best = self.on.score(linear), linear
         for fit in (*lower, top) if self.on.options.top_degree > 1 else ():
             curved = self.grown(linear if fit is top else self.on.realised([fit]))
@@ -107,16 +105,20 @@ class Dynamics:
             if beats(found, (score, best)):
                 (score, best), plain, stale, is_grown = found, linear, 0, may_curve
             may_curve = found[1] is not linear or best.system.degree > 1
-        return self._or_with_loads((score, best) if is_grown else self.grown(best))
+        return self._or_equations((score, best) if is_grown else self.grown(best))
 
-    def _or_with_loads(self, without: Scored) -> Scored:
-        if not self.survey.has_load or self.on.has_many:
-            return without
-        if realised(fits := self.survey.equations(), self.survey.data).order > MOST_STATES:
-            return without
-        drifting = self.grown(self.on.realised(fits))
-        self.tried += [without[1], drifting[1]]
-        return min(without, drifting, key=lambda each: each[1].criterion)
+    def _or_equations(self, guessed: Scored) -> Scored:
+        """A subspace guess has no load, and pays dearly for a dead time on each path."""
+        on, survey = self.on, self.survey
+        has_paths = survey.delays_differ and not on.options.are_states
+        if on.has_many or not (survey.is_searched or survey.has_load or has_paths):
+            return guessed
+        if (system := realised(survey.equations(), survey.data)).order > MOST_STATES:
+            return guessed
+        self._linear = linear = on.sparse(system)
+        found = [guessed, (on.score(linear), linear), self.grown(linear)]
+        self.tried += dict.fromkeys(each for _, each in found)
+        return min(found, key=lambda each: each[1].criterion)
 
     def _with_best_delays(self, best: Estimate) -> Estimate:
         """Each is moved both ways, by ever longer steps, for as long as that is plausible."""
@@ -208,9 +210,10 @@ class Dynamics:
         if survey.is_loop and best.system.is_linear:
             return survey.alternatives()[:MOST_ALTERNATIVES]
         others = plausible.of_estimates(self.tried, best, score)
-        # Curved terms that gain little do not settle what the linear fits leave open.
-        if survey.is_loop and score(self._linear).value - score(best).value < SLIGHT:
-            others += survey.alternatives()
+        # A model that gains little on the equations does not settle what they leave open.
+        linear = self._linear if survey.is_searched else None
+        if linear and score(linear).value - score(best).value < SLIGHT:
+            others = others[: MOST_ALTERNATIVES // 2] + survey.alternatives()
         return others[:MOST_ALTERNATIVES]
 
     def _half(self, final: Estimate, which: int) -> Identified | None:

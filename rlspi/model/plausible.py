@@ -25,6 +25,9 @@ DISTANCE = 3.0
 # The time constants of a further lag that are tried, in steps.
 LAGS = np.geomspace(2, 256, 15)
 
+# The fits of the outputs before one, and after it.
+type Beside = tuple[Sequence[Fit], Sequence[Fit]]
+
 
 def summary(estimate: Estimate, ensemble: Array | None = None) -> Identified:
     """The plant under its mean load, with these other values of W."""
@@ -57,28 +60,27 @@ def _usual(states: Array, p: int) -> Array:
 
 
 def of_fits(
-    fits: Sequence[Fit], data: Segments, has_ensemble: bool = True
+    fits: Sequence[Fit], data: Segments, beside: Beside = ((), ()), has_ensemble: bool = True
 ) -> tuple[Identified, ...]:
-    """For a single output. The likeliest comes first."""
-    found = []
-    for i in _varied(
-        [(fit.structure.order, fit.structure.has_load, *fit.structure.delays) for fit in fits]
-    ):
+    """Those of one output, the likeliest first, each `beside` the fits of the other outputs."""
+    found, (before, after) = [], beside
+    structures = (fit.structure for fit in fits)
+    for i in _varied([(each.order, each.has_load, *each.delays) for each in structures]):
         left = DISTANCE**2 - (fits[i].score - fits[0].score)
-        thetas = fits[i].theta, *(extremes(fits[i], left**0.5) if has_ensemble and left > 0 else ())
+        # The ensemble of a model with several outputs comes from its own normal equations.
+        is_drawn = has_ensemble and left > 0 and not any(beside)
+        thetas = fits[i].theta, *(extremes(fits[i], left**0.5) if is_drawn else ())
         system, *members = (
-            realised([replace(fits[i], theta=theta)], data, with_loads=False) for theta in thetas
+            realised([*before, replace(fits[i], theta=theta), *after], data, with_loads=False)
+            for theta in thetas
         )
-        found.append(
-            Identified.bare(
-                system, np.reshape([each.weights for each in members], (-1, *system.weights.shape))
-            )
-        )
+        weights = np.reshape([each.weights for each in members], (-1, *system.weights.shape))
+        found.append(Identified.bare(system, weights))
     return tuple(found)
 
 
 def with_hidden_lag(
-    search: Search, data: Segments, rows_of: Callable[[Segments], Rows]
+    search: Search, data: Segments, rows_of: Callable[[Segments], Rows], beside: Beside
 ) -> tuple[Identified, ...]:
     """The best fit behind the slowest further lag that the rows allow, if they allow any.
 
@@ -86,30 +88,32 @@ def with_hidden_lag(
     second lag is the usual thing for a log to miss, and a bold controller is the first to find it.
     """
     best, found = search.best, None
-    soonest = np.min([fit.structure.delays for fit in search.plausible()], 0)
-    structure = best.structure._replace(delays=tuple(soonest.tolist()))
+    structure = best.structure
     for steps in LAGS[search.rows.longest_delay > LAGS]:
         pole = float(np.exp(-1 / steps))
         inputs = np.vstack([lagged(data.inputs[a:b], pole) for a, b in data.spans()])
-        fit = Search(rows_of(replace(data, inputs=inputs))).fit(structure, best.memory)
+        rows = rows_of(replace(data, inputs=inputs))
+        behind = Search(rows, search.outputs[0])
+        # The lag takes the place of a part of each dead time.
+        fit = behind.jump(behind.fit(structure, best.memory), is_far=False)
+        structure = fit.structure
         if search.rows.count * np.log(fit.noise / best.noise) < DISTANCE**2:
-            found = fit, pole
+            found = _behind(fit, pole, rows.outputs)
         elif found or steps > max(best.structure.delays):
             break
-    return of_fits([_behind(*found)], data, has_ensemble=False) if found else ()
+    return of_fits([found], data, beside, has_ensemble=False) if found else ()
 
 
-def _behind(fit: Fit, pole: float) -> Fit:
+def _behind(fit: Fit, pole: float, outputs: int) -> Fit:
     """With the lag on its inputs as one more order."""
-    n, m = fit.structure.order, len(fit.structure.delays)
-    a, b, further, _ = np.split(fit.theta, [n, n + n * m, len(fit.theta) - len(fit.memory)])
-    a, memory = (np.convolve(np.append(1, each), [1, -pole])[1:] for each in (-a, fit.memory))
+    n, m, lag = fit.structure.order, len(fit.structure.delays), [1, -pole]
+    ends = [n, n * outputs, n * (outputs + m), len(fit.theta) - len(fit.memory)]
+    a, others, b, further, _ = np.split(fit.theta, ends)
+    a, memory = (np.convolve(np.append(1, each), lag)[1:] for each in (-a, fit.memory))
+    across = [np.convolve(each, lag) for each in others.reshape(-1, n)]
     b = np.pad((1 - pole) * b.reshape(m, n), [(0, 0), (0, 1)])
-    return replace(
-        fit,
-        structure=fit.structure._replace(order=n + 1),
-        theta=np.r_[-a, b.ravel(), further, memory],
-    )
+    theta = np.concatenate([-a, *across, *b, further, memory])
+    return replace(fit, structure=fit.structure._replace(order=n + 1), theta=theta)
 
 
 def of_estimates(

@@ -189,8 +189,8 @@ class Estimate:
     def criterion(self) -> float:
         """The Bayesian information criterion, for each reading."""
         system, size = self.system, self.counted.size
-        # The hidden states may be mixed and shifted at will, which fits nothing.
-        hidden = system.order - system.outputs - system.loads
+        # Hidden states whose weights are free may be mixed and shifted at will, which fits nothing.
+        hidden = int(self.free[:, 1 + system.outputs : 1 + system.order].any(0).sum())
         count = int(self.free.sum()) - hidden * (1 + system.order - system.loads) - system.loads
         return self.deviance + count * log(size) / size
 

@@ -184,7 +184,7 @@ class Search:
         scores: Array = rows.count * np.log(losses.clip(NEGLIGIBLE**2)) + costs
         return scores
 
-    def _jump(self, fit: Fit, is_far: bool) -> Fit:
+    def jump(self, fit: Fit, is_far: bool) -> Fit:
         """To the dead times that scans from this fit suggest, for as long as that pays.
 
         The first may look at every dead time. The rest look up to about twice the present one.
@@ -256,7 +256,7 @@ class Search:
         starts: list[Fit] = []
         for order in range(1, self.rows.most_order + 1):
             starts += [self._start(order, delay) for delay in FIRST_DELAYS if order <= FRESH_ORDERS]
-            self._jump(min(starts, key=_score), order <= FRESH_ORDERS)
+            self.jump(min(starts, key=_score), order <= FRESH_ORDERS)
             fit = self._spread(order, 0)
             if order in (self.best.structure.order + PATIENCE, self.rows.most_order):
                 break
@@ -266,9 +266,9 @@ class Search:
 
     def glance(self) -> Self:
         """Find only the likeliest structure, and that of a low order."""
-        fit = self._jump(self._start(1, 0), True)
+        fit = self.jump(self._start(1, 0), True)
         while fit is self.best and fit.structure.order < min(GLANCE_ORDER, self.rows.most_order):
-            fit = self._jump(self._raised(fit, NEW_ROOTS[:1], 1)[0], False)
+            fit = self.jump(self._raised(fit, NEW_ROOTS[:1], 1)[0], False)
         if self._may_drift:
             self.fit(*self._other_load(self.best))
         return self

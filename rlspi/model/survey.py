@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, zip_longest
 
 import numpy as np
 
@@ -23,6 +24,9 @@ LEAST_WEIGHT, WILD = 0.25, 1e-3
 MOST_CURVED = 24
 # An input's effect on an output is weak if it gains under this share of the score of its strongest.
 WEAK = 0.1
+# Every structure is fitted for up to this many outputs, unless they show no load and each input
+# gains this much score. Rows that tell so much leave little open.
+MOST_LOOPS, TELLING = 3, 2000.0
 
 
 class Survey:
@@ -33,6 +37,7 @@ class Survey:
         is_loop: Whether they are long trials of one sensor, which is not the whole state. Then
             every
             linear structure is fitted.
+        is_searched: Whether that is so, or they are an ordinary log of a few sensors.
         floor: What each sensor lacks of the least noise, if any does.
         effective: The inputs that clearly move some output.
         delays: Each input's least dead time on any output that it moves.
@@ -42,7 +47,8 @@ class Survey:
         p, is_long = cleaned.outputs.shape[1], cleaned.usual_length >= LOAD_ROWS
         data = cleaned.subset(np.flatnonzero(cleaned.weights > (WILD if is_long else LEAST_WEIGHT)))
         self.data = data = data if subspace.history(data) >= 2 else cleaned
-        self._rate, self.floor = options.rate, _floor(cleaned, options.least_noise)
+        self.floor = _floor(cleaned, options.least_noise)
+        self._longest = LONGEST_DELAY // options.rate
         self.is_loop = p == 1 and is_long
         if not self.is_loop or options.are_states:
             # A controller's actions would otherwise stand in for curved terms of the outputs.
@@ -51,27 +57,38 @@ class Survey:
             rows = self._rows(data, features[:, curved[:MOST_CURVED]])
             self._read([Search(rows, i).glance() for i in range(p)])
             self.is_loop = self.is_loop and bool(self.delays.any())
-        if self.is_loop:
-            self._read([Search(self._rows(data)).run()])
+        is_coupled = 1 < p <= MOST_LOOPS and is_long and not options.are_states
+        if is_coupled := is_coupled and (self.has_load or self._least_gain < TELLING):
+            self._longest = min(self._longest, int(self.delays.max()) + USUAL_DELAY)
+        self.is_searched = self.is_loop or is_coupled
+        if self.is_searched:
+            rows = self._rows(data)
+            self._read([Search(rows, i).run() for i in range(p)])
 
     def _read(self, searches: list[Search]) -> None:
         self.searches = searches
         effects = [search.effects() for search in self.searches]
         arrivals, gains = (np.array(each) for each in zip(*effects, strict=True))
         # An output that an input hardly moves says little of when it does.
-        is_moved = gains > np.maximum(PLAUSIBLE, WEAK * gains.max(0))
+        self._is_moved = is_moved = gains > np.maximum(PLAUSIBLE, WEAK * gains.max(0))
         self.effective = np.flatnonzero(is_moved.any(0))
         self.delays = np.where(is_moved, arrivals, LONGEST_DELAY).min(0) * is_moved.any(0)
+        self._least_gain = float(gains.max(0).min())
         self._arrivals = np.where(is_moved, arrivals, self.delays)
         self.has_load = any(search.best.structure.has_load for search in self.searches)
 
     def _rows(self, data: Segments, features: Array | None = None) -> Rows:
-        return Rows(data, features, self.floor, LONGEST_DELAY // self._rate)
+        return Rows(data, features, self.floor, self._longest)
 
     @property
     def is_plain(self) -> bool:
         """Whether the rows show no dead time and no load."""
         return not (self.delays.any() or self.has_load)
+
+    @property
+    def delays_differ(self) -> bool:
+        """Whether an input reaches some output over a step later than another."""
+        return bool((self._arrivals > self.delays + 1).any())
 
     @property
     def longest_delay(self) -> int:
@@ -99,18 +116,25 @@ class Survey:
         return [*(next(fit for fit in fits if fit.structure.order == n) for n in lower), best]
 
     def equations(self) -> list[Fit]:
-        """The best of each output, with no curved terms."""
+        """The best of each output, with no curved terms. A weak path adds no dead time."""
+        if self.is_loop:
+            return [self.searches[0].best]
         rows, fits = self._rows(self.data), []
-        for i, (search, delays) in enumerate(zip(self.searches, self._arrivals, strict=True)):
-            structure = search.best.structure._replace(delays=tuple(delays.tolist()))
-            fits.append(Search(rows, i).fit(structure, search.best.memory))
+        for i, search in enumerate(self.searches):
+            structure = search.best.structure
+            own = structure.delays if self.is_searched else self._arrivals[i]
+            delays = tuple(np.where(self._is_moved[i], own, self.delays).tolist())
+            fits.append(Search(rows, i).fit(structure._replace(delays=delays), search.best.memory))
         return fits
 
     def alternatives(self) -> tuple[Identified, ...]:
-        """For a loop: the linear models that stay plausible."""
-        search = self.searches[0]
-        lagging = plausible.with_hidden_lag(search, self.data, self._rows)
-        return lagging + plausible.of_fits(search.plausible(), self.data)
+        """Once every structure is fitted: the linear models that stay plausible."""
+        best, found = self.equations(), []
+        for i, search in enumerate(self.searches):
+            beside = best[:i], best[i + 1 :]
+            lagging = plausible.with_hidden_lag(search, self.data, self._rows, beside)
+            found.append(lagging + plausible.of_fits(search.plausible(), self.data, beside))
+        return tuple(filter(None, chain(*zip_longest(*found))))
 
     def alone(self, half: Segments) -> Identified | None:
         """For a loop: what that part of its rows leaves open, if it shows the plant at all."""

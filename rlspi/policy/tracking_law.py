@@ -46,12 +46,14 @@ class Frame:
     """A task in the scaled units of a model, and the layout of the controller's state.
 
     That is the model's n states, p loads, and then a delay line for each input, newest first.
+    `clearance` is how much further than usual each output stays inside its limits.
     """
 
     task: TrackingTask
     system: System
     centre: Array
     scale: Array
+    clearance: Array
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -100,7 +102,7 @@ class Frame:
     def _narrowed(self, share: float) -> Array:
         p, k = self.task.n_outputs, self.task.n_set_points
         half = np.minimum(self.half_width[:p], self.limits[1] - self.limits[0])
-        back: Array = half * (share + TRANSIENT_MARGIN * (np.arange(p) >= k))
+        back: Array = half * (share + TRANSIENT_MARGIN * (np.arange(p) >= k)) + self.clearance
         outward = np.array([[-1], [1]])
         unseen = np.maximum(outward * (self.limits - self.system.reach[:, :p]), 0)
         box: Array = self.limits - outward * (back + UNSEEN_MARGIN * unseen * (np.arange(p) >= k))
@@ -187,6 +189,7 @@ class TrackingLaw(ControlLaw):
         steady_of: The outputs and actions whose steady values bound the set point, counted in
             (y, u). Each is its present value, plus `steady_drift` times the change of state, plus
             `steady_slope` times the set point's distance.
+        clearance: That of its `Frame`.
         horizon: How far the governor looks ahead.
         region: The box of set points that it was designed for.
     """
@@ -201,12 +204,13 @@ class TrackingLaw(ControlLaw):
     steady_of: Indices
     steady_drift: Array
     steady_slope: Array
+    clearance: Array
     horizon: int
     move_weight: float
     region: Array
 
     def frame(self, task: TrackingTask) -> Frame:
-        return Frame(task, self.model.system, self.centre, self.scale)
+        return Frame(task, self.model.system, self.centre, self.scale, self.clearance)
 
     def tables(self, frame: Frame) -> dict[str, Any]:
         """The fields of controller.pxi's `Law`, by name."""
@@ -275,6 +279,7 @@ class TrackingLaw(ControlLaw):
             first=(frame.n_gains + p + inputs + 1, N_UNITS),
             second=(m * frame.n_gains, N_UNITS),
             region=(2, k),
+            clearance=(p,),
             steady_of=(steady,),
             steady_drift=(steady, n),
             steady_slope=(steady, k),

@@ -34,6 +34,9 @@ NOISY_STEPS = 200
 AT_REST = 1e-3
 # A loop with a higher peak sensitivity than this is as good as unstable.
 UNSTABLE = 10.0
+# An output with no set point keeps clear of a limit by a share of its way there: this many times
+# the share of its motion that the model missed in held-out runs, and at most this.
+MISFITS, MOST_CLEARANCE = 5.0, 0.4
 # Rest points, as shares of the way from the middle of the region to its ends. Further set points
 # take the columns in turn.
 PLACES = np.array([[0, 0, 0], [1, 1, -1], [-1, -1, 1], [1, -1, 1], [0.4, 0, 0], [-0.5, 1, -1]])
@@ -76,8 +79,15 @@ class TrackingProblem:
 
     @cached_property
     def frame(self) -> Frame:
-        scaling = self.source.scaling
-        return Frame(self.task, self.model.system, scaling.centre, scaling.half_width)
+        scaling, system, fit = self.source.scaling, self.model.system, self.source.fit
+        misfit = 1.0 if fit is None else 1 - fit / 100
+        usual = np.median(self.rows[:, : system.outputs], 0)
+        room = (
+            np.abs(np.array(self.task.limit_box) - usual).min(0) / scaling.half_width[: len(usual)]
+        )
+        clearance = np.minimum(MISFITS * misfit, MOST_CLEARANCE) * np.nan_to_num(room, posinf=0)
+        clearance[: self.task.n_set_points] = 0
+        return Frame(self.task, system, scaling.centre, scaling.half_width, clearance)
 
     @cached_property
     def inputs(self) -> Array:

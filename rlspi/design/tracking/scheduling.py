@@ -110,6 +110,7 @@ class Scheduler:
             steady_of=steady_of,
             steady_drift=steady_drift,
             steady_slope=steady_slope,
+            clearance=frame.clearance,
             horizon=0,
             move_weight=self.move_weight,
             region=problem.region,
@@ -203,6 +204,9 @@ class Scheduler:
         frame, u = self.frame, linear_law.actions
         if self.length * frame.n_gains > MOST_WORK:
             return False
+        if frame.system.is_linear and frame.task.move_weight is frame.task.max_move is None:
+            # A schedule has no margins away from rest, and here it would gain next to nothing.
+            return bool(linear_law.faults[0].any()) and not frame.task.limits
         if frame.task.limits:
             # Where a limit sets the pace, the runs end long before a step does. They would leave
             # the law a slow tail, or have it ride the limit on its own, where the governor does
