@@ -4,6 +4,7 @@ import numpy as np
 
 from rlspi._validation import Array
 from rlspi.agents.takeover import JITTERS, OFFSET
+from rlspi.design.tracking.simulation import VERIFICATION
 from rlspi.policy.tracking import TrackingPolicy
 
 # The set points, as shares of the way across the policy's region.
@@ -34,20 +35,22 @@ class RigTrial:
     def failure(self, names: list[str]) -> str | None:
         """An account of how the rig did not bear the model out, once the trial is over."""
         task, frame = self.policy.task, self.policy.law.frame(self.policy.task)
-        k, readings = task.n_set_points, np.array(self._readings)
+        k, p, readings = task.n_set_points, task.n_outputs, np.array(self._readings)
         is_whole = ~np.isnan(readings).any(1)
         tails = [rows[len(rows) // 2 :] for rows in self._holds]
         if not all(is_whole[rows].any() for rows in tails):
             return "Too many readings were missing to judge the best controller found on the rig."
+        past = np.abs(readings[is_whole, :p] - readings[is_whole, :p].clip(*task.limit_box)).max(0)
+        noise = JITTERS * np.sqrt(frame.noise) * frame.scale[:p]
+        if (is_past := past > VERIFICATION.excess * task.scaling.half_width[:p] + noise).any():
+            i = int(is_past.argmax())
+            return f"On the rig, the best controller found took {names[i]} {past[i]:.3g} past its limit."
         # A missing reading is the last whole one, for the sake of the disturbances.
         filled = readings[
             np.maximum.accumulate(np.where(is_whole, np.arange(len(readings)), is_whole.argmax()))
         ]
         outputs = np.array([readings[:, :k], self._predicted(filled)[:, :k]])
-        allowed = (
-            OFFSET * task.scaling.half_width[:k]
-            + JITTERS * np.sqrt(frame.noise[:k]) * frame.scale[:k]
-        )
+        allowed = OFFSET * task.scaling.half_width[:k] + noise[:k]
         for rows in tails:
             errors = (outputs - self._set_points)[:, rows[is_whole[rows]]]
             real, predicted = np.sqrt(np.square(errors).mean(1))

@@ -26,6 +26,8 @@ ITERATIONS = 30
 PATIENCE, TOLERANCE = 2, 2e-3
 # The iterations to come are taken to gain at most this many times what the last one did.
 HOPE = 4
+# A new weighing is put off if it raises the deviance by this much.
+UPSET = 0.1
 # The damping, as a share of the diagonal: at first, at least and at most; and its changes.
 DAMPING, LEAST_DAMPING, MOST_DAMPING, EASE, STIFFEN = 1e-5, 1e-9, 1e2, 0.1, 20
 # The correlations take as many readings as this many products allow, but this many for each weight.
@@ -290,6 +292,9 @@ def refine(estimate: Estimate, goal: float = np.inf) -> Estimate:
             if (damping := damping * STIFFEN) > MOST_DAMPING:
                 return best
         estimate, damping = tried.reweighed(), max(damping * EASE, LEAST_DAMPING)
+        # A wider reach lets curved terms loose where they were never fitted.
+        if not estimate.deviance < tried.deviance + UPSET:
+            estimate = tried
         stale = 0 if estimate.deviance < best.deviance - TOLERANCE else stale + 1
         is_hopeless = estimate.deviance - HOPE * (best.deviance - estimate.deviance) > goal
         best = min(best, estimate, key=lambda each: each.deviance)

@@ -11,6 +11,8 @@ from loops import MIDDLE, Loop, tuned
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 from step_plants import closed_loop, lag, pid, record
+from tracking_tools import ALL, log_of, ratio, task_of
+from wider_loops import WiderLoop
 
 import rlspi
 from rlspi.cli import main
@@ -41,11 +43,31 @@ def refused(task, *log):
 @pytest.mark.parametrize("seed", [1, 2, 13, 18, 21])
 def test_an_ordinary_log_gives_a_better_controller(seed):
     tracker = tuned(loop := Loop(seed))
-    grade, ratio = loop.grade(tracker.policy.start(MIDDLE))
+    grade, cost = loop.grade(tracker.policy.start(MIDDLE))
     least, most = tracker.verdict.relative_cost
     assert grade == "better"
-    assert 0.7 * least < ratio < 1.5 * most
+    assert 0.7 * least < cost < 1.5 * most
     assert f"{least:.2g} to {most:.2g} times as much" in tracker.verdict.reason
+
+
+@pytest.mark.parametrize("seed", [20, 45, 321])
+def test_each_path_of_a_coupled_plant_has_its_own_dead_time(seed):
+    assert WiderLoop(seed).graded()[0] == "better"
+
+
+@pytest.mark.parametrize("seed", [31, 61])
+def test_an_output_keeps_clear_of_its_limit_by_what_the_model_missed(seed):
+    assert WiderLoop(seed).graded()[0] in ("better", "same")
+
+
+@pytest.mark.parametrize("seed", [0, 3, 10])
+def test_a_short_log_of_a_servo_with_friction_leaves_no_slow_tail(seed):
+    tracker, rig = rlspi.Tracker(task_of("servo"), seed), ALL["servo"]
+    tracker.fit(*log_of("servo", 500, seed))
+    score = rig.score(tracker.policy.start(rig.u0), seed)
+    assert tracker.model.fit > 90
+    assert ratio("servo", score) < 1.03
+    assert score.offset < 0.008
 
 
 @pytest.mark.parametrize("has_set_points", [False, True])
@@ -194,6 +216,13 @@ def test_learn_passes_only_what_the_rig_bears_out():
     assert (tracker.verdict.cause, tracker.verdict.samples) == ("mismatch", 999)
     with pytest.raises(rlspi.LearningError, match="No policy has passed"):
         tracker.policy  # noqa: B018
+
+
+def test_learn_refuses_a_controller_that_passes_a_limit_on_the_rig():
+    task = rlspi.TrackingTask((-10, 10), (-20, 20), (-4, 4), limits=(-4.5, 4.5))
+    assert rlspi.Tracker(task).learn(changing(0, 1), 1000, 0).passed
+    with pytest.raises(rlspi.LearningError, match="past its limit"):
+        rlspi.Tracker(task).learn(changing(852, 1.8), 1000, 0)
 
 
 def test_a_learn_that_is_cut_short_leaves_the_policy_that_it_found():

@@ -34,8 +34,8 @@ NOISY_STEPS = 200
 AT_REST = 1e-3
 # A loop with a higher peak sensitivity than this is as good as unstable.
 UNSTABLE = 10.0
-# An output with no set point keeps clear of a limit by a share of its way there: this many times
-# the share of its motion that the model missed in held-out runs, and at most this.
+# Where the data leaves the structure open, an output with no set point keeps clear of a limit by a
+# share of its way there: this many times what held-out runs missed of its motion, and at most this.
 MISFITS, MOST_CLEARANCE = 5.0, 0.4
 # Rest points, as shares of the way from the middle of the region to its ends. Further set points
 # take the columns in turn.
@@ -80,7 +80,7 @@ class TrackingProblem:
     @cached_property
     def frame(self) -> Frame:
         scaling, system, fit = self.source.scaling, self.model.system, self.source.fit
-        misfit = 1.0 if fit is None else 1 - fit / 100
+        misfit = 1 - fit / 100 if self.model.alternatives and fit is not None else 0
         usual = np.median(self.rows[:, : system.outputs], 0)
         room = (
             np.abs(np.array(self.task.limit_box) - usual).min(0) / scaling.half_width[: len(usual)]
