@@ -44,7 +44,7 @@ class RigTrial:
         noise = JITTERS * np.sqrt(frame.noise) * frame.scale[:p]
         if (is_past := past > VERIFICATION.excess * task.scaling.half_width[:p] + noise).any():
             i = int(is_past.argmax())
-            return f"On the rig, the best controller found took {names[i]} {past[i]:.3g} past its limit."
+            return f"On the rig, the best controller took {names[i]} {past[i]:.3g} past its limit."
         # A missing reading is the last whole one, for the sake of the disturbances.
         filled = readings[
             np.maximum.accumulate(np.where(is_whole, np.arange(len(readings)), is_whole.argmax()))

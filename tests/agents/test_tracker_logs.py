@@ -50,7 +50,7 @@ def test_an_ordinary_log_gives_a_better_controller(seed):
     assert f"{least:.2g} to {most:.2g} times as much" in tracker.verdict.reason
 
 
-@pytest.mark.parametrize("seed", [20, 45, 321])
+@pytest.mark.parametrize("seed", [19, 20, 45, 64, 321])
 def test_each_path_of_a_coupled_plant_has_its_own_dead_time(seed):
     assert WiderLoop(seed).graded()[0] == "better"
 
@@ -221,8 +221,8 @@ def test_learn_passes_only_what_the_rig_bears_out():
 def test_learn_refuses_a_controller_that_passes_a_limit_on_the_rig():
     task = rlspi.TrackingTask((-10, 10), (-20, 20), (-4, 4), limits=(-4.5, 4.5))
     assert rlspi.Tracker(task).learn(changing(0, 1), 1000, 0).passed
-    with pytest.raises(rlspi.LearningError, match="past its limit"):
-        rlspi.Tracker(task).learn(changing(852, 1.8), 1000, 0)
+    with pytest.raises(rlspi.LearningError, match="On the rig, .* past its limit"):
+        rlspi.Tracker(task).learn(changing(852, 1.6), 1000, 0)
 
 
 def test_a_learn_that_is_cut_short_leaves_the_policy_that_it_found():

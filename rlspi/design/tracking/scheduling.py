@@ -204,7 +204,8 @@ class Scheduler:
         frame, u = self.frame, linear_law.actions
         if self.length * frame.n_gains > MOST_WORK:
             return False
-        if frame.system.is_linear and frame.task.move_weight is frame.task.max_move is None:
+        is_free = frame.task.move_weight is None and frame.task.max_move is None
+        if frame.system.is_linear and is_free:
             # A schedule has no margins away from rest, and here it would gain next to nothing.
             return bool(linear_law.faults[0].any()) and not frame.task.limits
         if frame.task.limits:
