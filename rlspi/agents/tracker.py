@@ -234,7 +234,7 @@ class Tracker(TrackingLoop):
     def _scout(self, near: TrackingTask) -> None:
         """A controller for the set points that were seen. It only drives the rest of `learn`."""
         evidence = Evidence.of(near, *self._record.contents(), self._names)
-        model, found = best_design(near, evidence, self._names, self._seed)
+        model, found = best_design(near, evidence.likeliest(), self._names, self._seed)
         if isinstance(found, Design):
             with self._lock:
                 self._design, self._model, self._running = found, model, None

@@ -15,6 +15,7 @@ class Options:
         local_degree: Terms in a few variables may reach this, if it is above `top_degree`.
         least_noise: The prior on the sensors, which none is taken to be better than.
         with_halves: Whether each half of the rows is to be fitted alone too.
+        with_others: Whether the model keeps those halves and the other plausible structures.
         are_states: Whether the outputs were declared to be the plant's state.
         rate: The rows are one in this many of the user's.
     """
@@ -25,5 +26,6 @@ class Options:
     local_degree: int = 0
     least_noise: float = 0.0
     with_halves: bool = False
+    with_others: bool = True
     are_states: bool = False
     rate: int = 1

@@ -70,7 +70,8 @@ def search(
     """The best model of the rows. `summed` is a regression on more of them, with their box."""
     if summed is not None and (summed[0].unexplained < CLEAN or len(data.origins()) < LEAST_ROWS):
         return validated(*summed, data)
-    return _Search(data, options, summed).run()
+    found = _Search(data, options, summed).run()
+    return found if options.with_others else replace(found, alternatives=(), halves=())
 
 
 def unvalidated(fit: Regression, reach: Array) -> Identified:

@@ -116,24 +116,28 @@ class Survey:
         return [*(next(fit for fit in fits if fit.structure.order == n) for n in lower), best]
 
     def equations(self) -> list[Fit]:
-        """The best of each output, with no curved terms. A weak path adds no dead time."""
+        """The best of each output, with no curved terms."""
+        return [self._refitted(i, [each.best])[0] for i, each in enumerate(self.searches)]
+
+    def _refitted(self, i: int, fits: list[Fit]) -> list[Fit]:
+        """Those fits of an output, where a weak path has no dead time of its own."""
         if self.is_loop:
-            return [self.searches[0].best]
-        rows, fits = self._rows(self.data), []
-        for i, search in enumerate(self.searches):
-            structure = search.best.structure
-            own = structure.delays if self.is_searched else self._arrivals[i]
+            return fits
+        search = Search(self._rows(self.data), i)
+        for fit in fits:
+            own = fit.structure.delays if self.is_searched else self._arrivals[i]
             delays = tuple(np.where(self._is_moved[i], own, self.delays).tolist())
-            fits.append(Search(rows, i).fit(structure._replace(delays=delays), search.best.memory))
-        return fits
+            if (structure := fit.structure._replace(delays=delays)) not in search.fits:
+                search.fit(structure, fit.memory)
+        return list(search.fits.values())
 
     def alternatives(self) -> tuple[Identified, ...]:
         """Once every structure is fitted: the linear models that stay plausible."""
         best, found = self.equations(), []
         for i, search in enumerate(self.searches):
-            beside = best[:i], best[i + 1 :]
+            beside, fits = (best[:i], best[i + 1 :]), self._refitted(i, search.plausible())
             lagging = plausible.with_hidden_lag(search, self.data, self._rows, beside)
-            found.append(lagging + plausible.of_fits(search.plausible(), self.data, beside))
+            found.append(lagging + plausible.of_fits(fits, self.data, beside))
         return tuple(filter(None, chain(*zip_longest(*found))))
 
     def alone(self, half: Segments) -> Identified | None:

@@ -38,6 +38,7 @@ class Evidence:
     rows: Array
     note: str
     present: Present | None = None
+    options: Options = OPTIONS
 
     @classmethod
     def of(
@@ -70,6 +71,10 @@ class Evidence:
         kept = np.vstack([rows[:0], *trials])
         return cls(trials, kept, note, present)
 
+    def likeliest(self) -> Evidence:
+        """For a law that claims nothing: the best model and its ensemble, and no other."""
+        return replace(self, options=replace(self.options, with_others=False))
+
     def signals(self, task: TrackingTask) -> dict[str, list[Array]]:
         ends = np.cumsum([0, task.n_outputs, task.n_actions, task.n_disturbances])
         return {
@@ -81,13 +86,13 @@ class Evidence:
         """The best first. Each is fitted only when it is asked for."""
         self._check_excitation(task, names)
         try:
-            yield (best := identify_signals(self.signals(task), task.dt, names, OPTIONS))
+            yield (best := identify_signals(self.signals(task), task.dt, names, self.options))
         except DataError as error:
             raise DesignError(error.cause, f"{error}.", action=error.action) from None
         # Curved terms may run away just beyond the data, where the plant does not.
         if not best.identified.system.is_linear:
             plain = identify_signals(
-                self.signals(task), task.dt, names, replace(OPTIONS, top_degree=1)
+                self.signals(task), task.dt, names, replace(self.options, top_degree=1)
             )
             if plain.fit is not None and best.fit is not None:
                 lost = LOSS * (100 - best.fit)
