@@ -116,11 +116,25 @@ def test_poor_logs_pass_and_keep_their_claim(flaw, least, record):
     assert passed >= least
 
 
-@pytest.mark.parametrize("file", REAL)
-def test_a_real_log_gives_no_offset_on_an_independent_arx_model(file, tmp_path, record, capsys):
+SMOOTH = pytest.mark.xfail(
+    strict=True,
+    reason="the tanks' input is smooth, and 8 lags make a high-frequency gain of its noise",
+)
+
+
+@pytest.mark.parametrize(
+    ("file", "lags"),
+    [
+        *(pytest.param(file, 8, marks=[SMOOTH] * ("tanks" in file)) for file in REAL),
+        ("cascaded_tanks.csv", 2),
+    ],
+)
+def test_a_real_log_gives_no_offset_on_an_independent_arx_model(
+    file, lags, tmp_path, record, capsys
+):
     if not (LOGS / file).exists():
         pytest.skip("set RLSPI_LOGS to the folder of the public recordings")
-    (output, action), saved, lags = REAL[file], tmp_path / "tracker.rlspi", 8
+    (output, action), saved = REAL[file], tmp_path / "tracker.rlspi"
     options = f"--outputs {output} --actions {action} --no-plot --save".split()
     assert main(["tune", str(LOGS / file), *options, str(saved)]) == 0, capsys.readouterr().err
     tracker, is_csv = rlspi.load(saved), file.endswith("csv")
@@ -141,7 +155,8 @@ def test_a_real_log_gives_no_offset_on_an_independent_arx_model(file, tmp_path, 
     settling = max(np.flatnonzero(each > 0.02).max(initial=0) for each in errors)
     offset, weight = errors[:, -200:].max(), tracker.policy.move_weight
     record(
-        file, f"offset {offset:.1e} of the range, 2% in {settling} steps, move_weight {weight:.3g}"
+        f"{file}, {lags} lags",
+        f"offset {offset:.1e} of the range, 2% in {settling} steps, move_weight {weight:.3g}",
     )
     assert offset < 1e-3
 

@@ -221,7 +221,7 @@ def test_learn_passes_only_what_the_rig_bears_out():
 def test_learn_refuses_a_controller_that_passes_a_limit_on_the_rig():
     task = rlspi.TrackingTask((-10, 10), (-20, 20), (-4, 4), limits=(-4.5, 4.5))
     assert rlspi.Tracker(task).learn(changing(0, 1), 1000, 0).passed
-    with pytest.raises(rlspi.LearningError, match="On the rig, .* past its limit"):
+    with pytest.raises(rlspi.LearningError, match=r"On the rig, .* past its limit"):
         rlspi.Tracker(task).learn(changing(852, 1.6), 1000, 0)
 
 

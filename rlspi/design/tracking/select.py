@@ -6,7 +6,7 @@ with a quick observer it first makes the peak sensitivity worse.
 """
 
 from bisect import insort
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, product, zip_longest
 from operator import itemgetter
@@ -31,8 +31,9 @@ from rlspi.policy.tracking_law import TrackingLaw
 AVERSION, AVERSION_IF_GIVEN = 3.0, 0.02
 # The move weight unless one is given, and the factors by which it is raised if it gives no law.
 MOVE_WEIGHT, DETUNING, DETUNING_IF_GIVEN = 0.01, (1, 10, 100, 1000), (1, 3, 10)
-# How far the load is taken to drift in a step, over the sensors' noise.
-DRIFTS = np.geomspace(1e-4, 30, 32)
+# How far the load is taken to drift in a step, over the sensors' noise; and then the factors that
+# are tried on the best of those.
+DRIFTS, BETWEEN = np.geomspace(1e-4, 30, 11), np.array([0.43, 0.66, 1.5, 2.3])
 # The steps over which it is followed, beside a state that is followed at once.
 RESETS = 0, 10
 # Margins say little of a limit or a curve, so with those this many observers are simulated for each
@@ -41,12 +42,16 @@ OBSERVERS = 3
 # A test holds each set point for this many runs of the training, and at least this many steps.
 RUNS, SHORTEST_HOLD = 3, 80
 
+# An observer's drift and reset.
+type Tuning = tuple[float, float]
+
 
 @dataclass(frozen=True)
 class Candidate:
     """`cost` and `peak` are on the best model, at the central rest point."""
 
     law: TrackingLaw
+    tuning: Tuning
     cost: float
     peak: float
 
@@ -106,33 +111,42 @@ def _observed(problem: TrackingProblem, law: TrackingLaw) -> Observed:
     def rank(candidate: Candidate, excess: float = 1.0) -> float:
         return float(candidate.cost * max(1, candidate.peak / MAX_PEAK, excess) ** aversion)
 
-    kept: list[tuple[float, TrackingLaw]] = []
+    kept: list[tuple[float, Candidate]] = []
     refusal = DesignError(
         Cause.UNOBSERVABLE,
         "On the identified model, the outputs cannot tell a load from the plant's own motion. "
         "Add a sensor, or record larger steps.",
     )
-    # The other models can only make a rank worse, so few candidates need meet them.
     wanted = OBSERVERS if problem.task.limits or not problem.model.system.is_linear else 1
-    for candidate in sorted(_candidates(problem, law), key=rank):
-        if len(kept) >= wanted and rank(candidate) >= kept[wanted - 1][0]:
-            break
-        try:
-            excess = max(checked_peaks(problem, candidate.law)) / MAX_PLAUSIBLE_PEAK
-            insort(kept, (rank(candidate, excess), candidate.law), key=itemgetter(0))
-        except DesignError as error:
-            refusal = refusal if refusal.cause == Cause.UNCERTAIN else error
-    return Observed([each for _, each in kept[:wanted]], refusal)
+
+    def consider(tunings: Iterable[Tuning]) -> None:
+        nonlocal refusal
+        # The other models can only make a rank worse, so few candidates need meet them.
+        for candidate in sorted(_candidates(problem, law, tunings), key=rank):
+            if len(kept) >= wanted and rank(candidate) >= kept[wanted - 1][0]:
+                break
+            try:
+                excess = max(checked_peaks(problem, candidate.law)) / MAX_PLAUSIBLE_PEAK
+                insort(kept, (rank(candidate, excess), candidate), key=itemgetter(0))
+            except DesignError as error:
+                refusal = refusal if refusal.cause == Cause.UNCERTAIN else error
+
+    consider(product(DRIFTS, RESETS))
+    if kept:
+        drift, reset = kept[0][1].tuning
+        consider(product(drift * BETWEEN, [reset]))
+    return Observed([each.law for _, each in kept[:wanted]], refusal)
 
 
-def _candidates(problem: TrackingProblem, law: TrackingLaw) -> Iterator[Candidate]:
+def _candidates(
+    problem: TrackingProblem, law: TrackingLaw, tunings: Iterable[Tuning]
+) -> Iterator[Candidate]:
     frame, slope, plant = problem.frame, problem.slopes[0], problem.nominal[:1]
     gain, weights = law.local_gain(frame, problem.points[0]), problem.weights(law.move_weight)
     effects = with_loads(frame, slope, law.loads)[: len(slope), len(slope) :]
-    for drift, steps in product(DRIFTS * np.sqrt(frame.noise.mean()), RESETS):
-        wander = linear.wander(frame, effects, drift, steps)
+    for drift, reset in tunings:
+        wander = linear.wander(frame, effects, drift * np.sqrt(frame.noise.mean()), reset)
         if (spread := steady_spread(frame, slope, law.loads, wander)) is not None:
             loops = Loops(fraction(frame, gain, slope, law.loads, spread, problem.delay), plant)
-            yield Candidate(
-                replace(law, wander=wander, spread=spread), loops.costs(weights)[0], loops.peaks[0]
-            )
+            observed = replace(law, wander=wander, spread=spread)
+            yield Candidate(observed, (drift, reset), loops.costs(weights)[0], loops.peaks[0])
