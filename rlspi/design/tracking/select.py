@@ -126,7 +126,8 @@ def _observed(problem: TrackingProblem, law: TrackingLaw) -> Observed:
             if len(kept) >= wanted and rank(candidate) >= kept[wanted - 1][0]:
                 break
             try:
-                excess = max(checked_peaks(problem, candidate.law)) / MAX_PLAUSIBLE_PEAK
+                best, worst = checked_peaks(problem, candidate.law)
+                excess = max(best / MAX_PEAK, worst / MAX_PLAUSIBLE_PEAK)
                 insort(kept, (rank(candidate, excess), candidate), key=itemgetter(0))
             except DesignError as error:
                 refusal = refusal if refusal.cause == Cause.UNCERTAIN else error
