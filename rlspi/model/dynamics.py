@@ -94,7 +94,7 @@ class Dynamics:
             patience = PATIENCE if memory > STRONG_MEMORY else 1
             if memory < subspace.LEAST_MEMORY or stale >= patience:
                 break
-            guesses = guesses or subspace.Subspace(on.cleaned, delays, lags, most)
+            guesses = guesses or subspace.Subspace(on.cleaned, delays, most)
             if order > guesses.rank:
                 break
             linear, stale = on.linear(guesses.system(order)), stale + 1
@@ -139,10 +139,12 @@ class Dynamics:
                     replace(latest.system, delays=delays),
                 )
                 usual = best.reweighed(on.readings(best.system.delays, skip))
-                goal = usual.deviance + PLAUSIBLE / usual.counted.size
+                # On other rows a curved model may lose its track, which must not flatter the move.
+                to_beat = min(usual.deviance, best.deviance)
+                goal = to_beat + PLAUSIBLE / usual.counted.size
                 latest = refine(Estimate(system, on.readings(delays, skip), latest.free), goal)
                 self.tried.append(latest)
-                loss = (latest.deviance - usual.deviance) * latest.counted.size
+                loss = (latest.deviance - to_beat) * latest.counted.size
                 # A smooth input suits any dead time, so a longer one must be clearly likelier.
                 if loss < -PLAUSIBLE / 2 * (sign > 0):
                     best, step = latest, 1

@@ -34,11 +34,12 @@ RIDGE = 1e-10
 HIDDEN_SIZE = 0.3
 
 
-def history(data: Segments) -> int:
-    """How many rows before each can be used. Below 2, the rows are in no useful order."""
+def history(data: Segments, delay: int = 0) -> int:
+    """How many rows before each can be used, after that dead time. Below 2, the rows are in no
+    useful order."""
     width = data.outputs.shape[1] + data.inputs.shape[1]
-    counts = np.bincount(data.positions[data.remaining > 0], minlength=MOST_LAGS)
-    rows, lags = counts[::-1].cumsum()[::-1][:MOST_LAGS], np.arange(1, MOST_LAGS + 1)
+    counts = np.bincount(data.positions[data.remaining > 0], minlength=delay + MOST_LAGS)
+    rows, lags = counts[::-1].cumsum()[::-1][delay:][:MOST_LAGS], np.arange(1, MOST_LAGS + 1)
     enough = rows >= np.maximum(LEAST_SHARE * rows[0], ROWS_PER_COLUMN * width * lags)
     return int((enough & (width * lags <= max(MOST_COLUMNS, 2 * width))).sum())
 
@@ -127,10 +128,10 @@ def memory(data: Segments, errors: Array, lags: int) -> float:
 class Subspace:
     """Linear models with up to `most` hidden states, for given dead times."""
 
-    def __init__(self, data: Segments, delays: Indices, lags: int, most: int) -> None:
+    def __init__(self, data: Segments, delays: Indices, most: int) -> None:
         self.data, self.delays, self.inputs = data, delays, data.delayed(delays)
         p, skip = data.outputs.shape[1], int(delays.max())
-        lags -= skip
+        lags = history(data, skip)
         rows = data.origins(skip + lags - 1)
         past = _lagged(np.hstack([data.outputs, self.inputs]), lags)
         gram = _gram(data.weights, rows, past, data.outputs[1:])
