@@ -34,12 +34,14 @@ if os.name == "nt":
 
 def extension(name: str, *paths: str) -> Extension:
     contraction = f"-ffp-contract={'fast' if name == 'simd' else 'off'}"
+    # A controller's loops are too short to repay the vector code that -O3 wraps around them.
+    level = ["-O2"] if name == "controller" and "-O3" in flags else []
     return Extension(
         f"rlspi._ext.{name}",
         list(paths),
         include_dirs=["_ext", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=flags and [*flags, contraction],
+        extra_compile_args=flags and [*flags, *level, contraction],
         depends=headers,
     )
 

@@ -1,11 +1,12 @@
 """`Tracker` against an oracle, on poor and on real logs, and against do-mpc for speed."""
 
 import copy
-import subprocess
+import shutil
 import time
-import warnings
 from contextlib import suppress
 
+import exported_steps
+import mpc_peer
 import numpy as np
 import pytest
 from conftest import duration
@@ -18,7 +19,16 @@ import rlspi
 from rlspi.cli import main
 
 SEEDS = range(3)
-NEED_A_CONTROLLER = "servo", "crane", "arm", "levitation", "reactor"
+NEED_A_CONTROLLER = (
+    "cruise",
+    "servo",
+    "crane",
+    "arm",
+    "levitation",
+    "reactor",
+    "ball_and_beam",
+    "pitch",
+)
 # For each public recording, the columns of its output and of its action.
 REAL = {
     "hair_dryer.dat": (1, 0),
@@ -37,8 +47,13 @@ def learned(name, seed):
         outputs.append(live.outputs())
         return y
 
-    tracker = rlspi.Tracker(task_of(name), seed, initial)
-    tracker.learn(step, 3000, rig.u0)
+    def weather():
+        if rng.random() < 2 / rig.hold:
+            live.load = rig.load * rng.uniform(-1, 1)
+        return live.disturbances()
+
+    tracker, rng = rlspi.Tracker(task_of(name), seed, initial), np.random.default_rng(seed)
+    tracker.learn(step, 3000, rig.u0, disturbances=weather if rig.load_is_measured else None)
     assert tracker.policy.passed, tracker.verdict
     assert np.max(abs(outputs - np.clip(outputs, *tracker.task.limit_box)) / rig.y_half) <= 0.02
     return tracker
@@ -66,15 +81,20 @@ def worst_of_seeds(make, names, record):
 
 @pytest.mark.parametrize("make", [fitted, learned], ids=["fit", "learn"])
 def test_cost_against_the_oracle(make, record):
-    table = worst_of_seeds(make, [n for n in RIGS if make is fitted or n != "cruise"], record)
+    table = worst_of_seeds(make, RIGS, record)
     mean = np.exp(np.log(table[:, 0]).mean())
     record(f"{make.__name__}, geometric mean", f"{mean:.3f}")
     assert (table <= [1.10, 0.015, 0.02]).all()
-    assert mean <= 1.03
+    assert mean <= 1.025
 
 
-def test_textbook_rigs(record):
-    assert (worst_of_seeds(fitted, TEXTBOOK, record) <= [1.05, 0.006, 0.001]).all()
+@pytest.mark.parametrize(
+    ("make", "most"),
+    [(fitted, [1.05, 0.006, 0.001]), (learned, [1.10, 0.015, 0.02])],
+    ids=["fit", "learn"],
+)
+def test_textbook_rigs(make, most, record):
+    assert (worst_of_seeds(make, TEXTBOOK, record) <= most).all()
 
 
 @pytest.mark.quick
@@ -169,136 +189,58 @@ def replayed(name):
     return calls
 
 
-TIMER = """
-#include <stdio.h>
-#include <time.h>
-#include "ctl.h"
-#define WIDTH (CTL_N_OUTPUTS + CTL_N_SET_POINTS + CTL_N_DISTURBANCES)
-int main(void) {
-    static double rows[2048][WIDTH];
-    double start[CTL_N_ACTIONS], u[CTL_N_ACTIONS], best = 1;
-    if (!fread(start, sizeof start, 1, stdin)) return 1;
-    size_t count = fread(rows, sizeof rows[0], 2048, stdin);
-    for (int repeat = 0; repeat < 100; repeat++) {
-        struct timespec a, b;
-        ctl_state s;
-        ctl_start(&s, start);
-        clock_gettime(CLOCK_MONOTONIC, &a);
-        for (size_t t = 0; t < count; t++)
-            ctl_step(&s, rows[t], rows[t] + CTL_N_OUTPUTS, rows[t] + WIDTH - CTL_N_DISTURBANCES, u);
-        clock_gettime(CLOCK_MONOTONIC, &b);
-        double each = (b.tv_sec - a.tv_sec + 1e-9 * (b.tv_nsec - a.tv_nsec)) / count;
-        best = each < best ? each : best;
-    }
-    return printf("%g", best) < 0;
-}
-"""
-
-
-def time_in_c(name, calls, folder):
-    source = fitted(name).policy.to_c(folder)[1]
-    (folder / "timer.c").write_text(TIMER)
-    subprocess.run(["cc", "-O2", source, folder / "timer.c", "-o", folder / "timer"], check=True)
-    given = np.concatenate([ALL[name].u0, *map(np.concatenate, calls)]).tobytes()
-    return float(subprocess.run(folder / "timer", input=given, capture_output=True).stdout)
-
-
-def time_in_python(timed, name, calls):
-    def run():
-        controller = fitted(name).policy.start(ALL[name].u0)
-        for given in calls:
-            controller(*given)
-
-    return timed("step", run, 0.2)[0] / len(calls)
-
-
-@pytest.mark.main
-@pytest.mark.parametrize("name", [n for n, rig in RIGS.items() if rig.p == 1 and not rig.limits])
-def test_speed_with_one_output(name, tmp_path, record, timed):
-    calls, log = replayed(name), log_of(name)
-    c, python = time_in_c(name, calls, tmp_path), time_in_python(timed, name, calls)
-    fit, verdict = timed("fit", lambda: rlspi.Tracker(task_of(name)).fit(*log))
-    assert verdict.passed
-    record(name, f"step {duration(c)} in C, {duration(python)} from Python; fit {duration(fit)}")
-    assert c < 1e-6
-    assert python < 2.5e-6
-    assert fit < 0.5
-
-
-def do_mpc_of(rig, horizon):
-    """Nonlinear MPC with the rig's equations and its true state, compiled as do-mpc does it."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        do_mpc, casadi = peer("do_mpc"), peer("casadi")
-    model, wanted = do_mpc.model.Model("discrete"), np.zeros(1)
-    x, u = model.set_variable("_x", "x", (rig.n, 1)), model.set_variable("_u", "u")
-    target, parts = model.set_variable("_tvp", "r"), casadi.vertsplit(x)
-    model.set_rhs("x", casadi.vertcat(*rig.advance(parts, [[u]], 0)))
-    model.set_expression("y", casadi.vertcat(*rig.sensors(*parts)))
-    model.set_expression("cost", ((rig.sensors(*parts)[0] - target) / rig.y_half[0]) ** 2)
-    model.setup()
-    mpc = do_mpc.controller.MPC(model)
-    mpc.settings.n_horizon, mpc.settings.t_step = horizon, rig.dt
-    mpc.settings.supress_ipopt_output()
-    mpc.set_objective(mterm=model.aux["cost"], lterm=model.aux["cost"])
-    mpc.set_rterm(u=rig.move_weight / rig.u_half[0] ** 2)
-    mpc.bounds["lower", "_u", "u"], mpc.bounds["upper", "_u", "u"] = rig.action_bounds
-    for sign, ends in zip((-1, 1), rig.limits, strict=True):
-        for i in np.flatnonzero(np.isfinite(ends)):
-            mpc.set_nl_cons(
-                f"limit{i}_{sign + 1}", sign * model.aux["y"][i], sign * ends[i], True, 1e3
-            )
-    template = mpc.get_tvp_template()
-
-    def set_points(now):
-        template["_tvp", :, "r"] = wanted[0]
-        return template
-
-    mpc.set_tvp_fun(set_points)
-    mpc.setup()
-    mpc.x0, mpc.u0 = rig.x0, rig.u0
-    mpc.set_initial_guess()
-    return mpc, wanted
-
-
-@pytest.mark.main
-@pytest.mark.parametrize("name", [name for name, rig in RIGS.items() if rig.p > 1 or rig.limits])
-def test_the_time_to_fit_a_larger_rig(name, record, timed):
-    log = log_of(name)
-    seconds, verdict = timed("fit", lambda: rlspi.Tracker(task_of(name)).fit(*log))
-    assert verdict.passed
-    record(f"`{name}`", f"fit {duration(seconds)}")
-
-
-@pytest.mark.main
-@pytest.mark.parametrize("name", [name for name, rig in RIGS.items() if rig.limits])
-def test_speed_with_limits_against_do_mpc(name, tmp_path, record, timed):
-    rig, calls, times = ALL[name], replayed(name), []
-    (mpc, wanted), live = do_mpc_of(rig, 20), rig.live()
-    for wanted[:] in rig.test()[0][: 4 * rig.hold]:
-        began = time.process_time()
-        u = mpc.make_step(np.array(live.x))
-        times.append(time.process_time() - began)
-        live.step(u.ravel())
+def step_times(name, calls):
+    """The least of several for each step, from Python."""
     each = np.full(len(calls), np.inf)
-    for _ in range(5):
-        controller = fitted(name).policy.start(rig.u0)
+    for _ in range(7):
+        controller = fitted(name).policy.start(ALL[name].u0)
         for t, given in enumerate(calls):
             began = time.perf_counter()
             controller(*given)
             each[t] = min(each[t], time.perf_counter() - began)
-    theirs, ours, c = (
-        np.mean(times),
-        time_in_python(timed, name, calls),
-        time_in_c(name, calls, tmp_path),
+    return each
+
+
+@pytest.mark.main
+@pytest.mark.parametrize("name", RIGS)
+def test_a_step_against_do_mpc(name, tmp_path, record):
+    rig, calls = RIGS[name], replayed(name)
+    theirs, error = mpc_peer.step_times(rig, 20, 2)
+    ours, c = (
+        step_times(name, calls),
+        exported_steps.mean_time(fitted(name).policy, rig.u0, calls, tmp_path),
     )
+    times = np.median(theirs) / np.median(ours)
     record(
         name,
-        f"step {duration(c)} in C, {duration(ours)} from Python and at worst {duration(each.max())}"
-        f"; do-mpc, 20 steps ahead, {duration(theirs)} and at worst {duration(max(times))}",
+        f"median {duration(np.median(ours))} and at worst {duration(ours.max())} from Python, mean "
+        f"{duration(c)} in C; do-mpc {duration(np.median(theirs))}, {times:,.0f} times as long",
     )
-    assert theirs > 100 * ours
-    assert each.max() < theirs / 10
+    assert error < 0.1
+    assert times >= (2000 if rig.p == 1 and not rig.limits else 500)
+    assert ours.max() < np.median(theirs) / 10
+
+
+# The worst step of release 0.2.0 on the same rig, seed and compiler.
+@pytest.mark.parametrize(("name", "most"), [("crane", 490_603), ("reactor", 139_085)])
+def test_the_instructions_of_the_worst_step_in_c(name, most, tmp_path, record):
+    if not shutil.which("valgrind"):
+        pytest.skip("needs Valgrind")
+    calls = replayed(name)
+    counts = exported_steps.instructions(fitted(name).policy, RIGS[name].u0, calls, tmp_path)
+    record(f"{name}, instructions", f"median {np.median(counts):,.0f}, at worst {counts.max():,}")
+    assert len(counts) == len(calls)
+    assert 0 < counts.max() <= most
+
+
+@pytest.mark.main
+@pytest.mark.parametrize("name", RIGS)
+def test_the_time_to_fit(name, record, timed):
+    log = log_of(name)
+    seconds, verdict = timed("fit", lambda: rlspi.Tracker(task_of(name)).fit(*log))
+    assert verdict.passed
+    record(f"`{name}`", f"fit {duration(seconds)}")
+    assert seconds < 0.5 or RIGS[name].p > 1 or RIGS[name].limits
 
 
 @pytest.mark.main

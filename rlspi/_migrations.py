@@ -17,6 +17,10 @@ COVER, SETTLING = 0.7, 4000
 MOTION = 6
 # The share of each sum of squares that version 1 added to it, to outweigh rounding.
 ROUNDING = 1e-13
+# The fields of version 2 that have other names now.
+RENAMED = frozendict(
+    {"policy/wander": "policy/process_noise", "policy/spread": "policy/covariance"}
+)
 
 
 def migrated(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
@@ -24,7 +28,7 @@ def migrated(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Ar
         if f"{folder}/weights" in arrays:  # it had no load, and was fitted to every row
             arrays = arrays | {f"{folder}/load": np.array(0.0), f"{folder}/rate": np.array(1)}
     if header["version"] == 2 and "policy/wander" in arrays:
-        arrays = arrays | {"policy/clearance": np.zeros(len(arrays["policy/model/noise"]))}
+        arrays = {RENAMED.get(name, name): array for name, array in arrays.items()}
     if header["version"] == 2 and header["kind"] == "Tracker":
         design = header["design"] and {
             k: v for k, v in header["design"].items() if k != "is_compromise"

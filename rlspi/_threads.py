@@ -50,6 +50,13 @@ def in_halves[First, Second](
     return one + other
 
 
+def any_in_halves[First](test: Callable[[First], bool], items: Sequence[First]) -> bool:
+    """Whether it holds for any item. Once it does, no more are begun."""
+    found: list[First] = []
+    in_halves(lambda item: None if found or not test(item) else found.append(item), items)
+    return bool(found)
+
+
 def ahead[First](item: First | None, make: Callable[[], First | None]) -> Generator[First]:
     """`item` and what `make` gives after it, up to None. Each is made while the last is in use."""
     while item is not None:

@@ -71,7 +71,7 @@ def as_one_or_rows(value: object, size: int, name: str) -> tuple[Array, bool]:
     single = array.shape == (size,) or (size == 1 and array.ndim == 0)
     if not single and (array.ndim != 2 or array.shape[1] != size):
         raise ValueError(f"{name} must have shape ({size},) or (rows, {size}), got {array.shape}")
-    return array.reshape(-1, size), single
+    return array.reshape(1, size) if single else array, single
 
 
 def as_batch(

@@ -9,8 +9,7 @@ from rlspi._validation import as_flag
 from rlspi.agents.tracker import Tracker
 from rlspi.agents.tracking_loop import InitialPolicy
 from rlspi.errors import CheckpointError
-from rlspi.policy.tracking import Controller, TrackingPolicy
-from rlspi.policy.tracking_law import TrackingLaw
+from rlspi.policy.tracking import Controller, TrackingPolicy, from_arrays
 from rlspi.tracking_task import TrackingTask
 
 KINDS = "Tracker", "TrackingPolicy", "Controller"
@@ -67,5 +66,4 @@ def read_policy(
         if header["passed"] is None:
             raise CheckpointError(f"{path} holds no policy, as none has passed")
         task = TrackingTask(**header["task"])
-        law = TrackingLaw.from_arrays(under("policy", arrays), task)
-        return TrackingPolicy(task, law, as_flag(header["passed"], "passed"))
+        return from_arrays(task, under("policy", arrays), as_flag(header["passed"], "passed"))

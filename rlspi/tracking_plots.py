@@ -22,7 +22,7 @@ def tuning_figure(policy: TrackingPolicy, model: Model, evidence: Evidence, sett
     """A row for each output and action. The columns are the model's fit, and two responses on
     every plausible model."""
     task, dt = policy.task, policy.task.dt or 1
-    p, m, k = task.n_outputs, task.n_actions, task.n_set_points
+    p, m = task.n_outputs, task.n_actions
     problem = TrackingProblem(task, model, policy.law.region, evidence.rows, evidence.present)
     scenario, longest = (
         replace(SELECTION, levels=SELECTION.levels[:3], hold=settling),
@@ -65,7 +65,9 @@ def tuning_figure(policy: TrackingPolicy, model: Model, evidence: Evidence, sett
                 ax.plot(times, each[:, i], color="C0", alpha=0.2, linewidth=0.6, drawstyle=style)
             ax.plot(times, best[:, i], color="navy", drawstyle=style)
         for ax, level in zip(
-            column[:k], problem.frame.to_user(responses[0].set_points[hold]), strict=True
+            column[task.controlled],
+            problem.frame.levels(responses[0].set_points[hold]),
+            strict=True,
         ):
             ax.axhline(level, color="black", linestyle=":")
         column[0].set_title(title)

@@ -15,10 +15,16 @@ class PlantKernel:
 class TrackingKernel(PlantKernel):
     memory_size: int
     work_size: int
-    def __init__(self, f: dict[str, Any]) -> None: ...
     def simulate(
-        self, plant: PlantKernel, rest: Array, set_points: Array, added: Array, noise: Array
+        self, plant: PlantKernel, rest: Array, asked: Array, added: Array, noise: Array
     ) -> list[Array]: ...
+
+class PlannerKernel(TrackingKernel):
+    def __init__(self, observer: dict[str, Any], f: dict[str, Any]) -> None: ...
+    def actions(self, estimates: Array, asked: Array) -> Array: ...
+
+class ScheduledKernel(TrackingKernel):
+    def __init__(self, observer: dict[str, Any], f: dict[str, Any]) -> None: ...
 
 class Stepper:
     _status: int
@@ -26,13 +32,16 @@ class Stepper:
     @property
     def _memory(self) -> Array: ...
     @property
-    def _governed(self) -> Array: ...
+    def _steered(self) -> Array: ...
     @property
     def missing(self) -> int: ...
     def __call__(
         self,
         y: ArrayLike,
-        set_point: ArrayLike,
+        set_point: ArrayLike | None,
         disturbances: ArrayLike | None = (),
         applied: ArrayLike | None = None,
+        *,
+        limits: tuple[ArrayLike, ArrayLike] | None = None,
+        prices: ArrayLike | None = None,
     ) -> Array: ...

@@ -6,6 +6,7 @@ import numpy as np
 
 from rlspi._validation import Array
 from rlspi.agents.resumable import Resumable
+from rlspi.policy.frame import OPEN
 from rlspi.tracking_task import TrackingTask
 
 # The first size of a step, in half-widths, the least, and the most that it grows by in a hold.
@@ -39,7 +40,7 @@ class Excitation(Resumable):
     FIXED = "_task", "_rng", "_half"
 
     def __init__(self, task: TrackingTask, rng: np.random.Generator) -> None:
-        p, m, k = task.n_outputs, task.n_actions, task.n_set_points
+        p, m, k = task.n_outputs, task.n_actions, len(task.controlled)
         self._task, self._rng, self._half = task, rng, task.scaling.half_width
         self._guard = np.array(task.output_bounds)
         self.pace, self._size, self._wait, self._has_begun = 1.0, FIRST_SIZE, 0, False
@@ -60,25 +61,28 @@ class Excitation(Resumable):
 
     def heed(self, y: Array, is_open_loop: bool, set_point: Array | None = None) -> None:
         """`set_point` is the user's, if it is not this one's own that is followed."""
-        k = len(self._goal)
+        which = self._task.controlled
         if not self._has_begun:
             self._home[:], self._last[:], self._has_begun = y, y, True
-            self._set_point[:] = self._before[:] = self._goal[:] = y[:k]
+            self._set_point[:] = self._before[:] = self._goal[:] = y[which]
             # A rig may start outside its bounds, as a cold heater does.
             low, high = self._task.output_bounds
             beyond = BEYOND * self._half[: len(y)]
             wide = np.array([np.minimum(low, y) - beyond, np.maximum(high, y) + beyond])
             self._guard[:] = wide.clip(*self._task.limit_box)
+            self._guard[:, self._task.wraps] = [[-OPEN], [OPEN]]
+        y = self._last + self._task.difference(y, self._last)
         if set_point is not None and (set_point != self._set_point).any():
-            self._before[:], self._set_point[:] = self._last[:k], set_point
+            self._before[:], self._set_point[:] = self._last[which], set_point
         self._trend += TREND * (y - self._last - self._trend)
         self._last[:] = y
         used = self._room_used(y + AHEAD * self._trend, is_open_loop)
         self._appetite[0] = max(self._appetite[0], used / self._size)
         if is_open_loop:
             low, high = self._task.set_point_range
-            room = np.maximum(high - self._home[:k], self._home[:k] - low) * (1 + OVERSHOOT)
-            covered = (np.abs(y[:k] - self._home[:k]) / room).min()
+            home = self._home[which]
+            room = np.maximum(high - home, home - low) * (1 + OVERSHOOT)
+            covered = (np.abs(y[which] - home) / room).min()
             self._appetite[0] = max(self._appetite[0], USED * covered / self._size)
         if self._rng.random() < 1 / DITHER_HOLD:
             self._dither[:] = self._rng.uniform(-1, 1, len(self._dither))
@@ -89,15 +93,15 @@ class Excitation(Resumable):
             self._next_hold(is_open_loop, set_point is None and not is_open_loop)
 
     def _room_used(self, y: Array, is_open_loop: bool) -> float:
-        base, k = np.array([self._home, self._home]), len(self._goal)
+        base = np.array([self._home, self._home])
         if not is_open_loop:
-            base[:, :k] = np.sort([self._before, self._set_point], 0)
+            base[:, self._task.controlled] = np.sort([self._before, self._set_point], 0)
         outward = np.array([[-1], [1]])
         room = np.maximum(outward * (self._guard - base), LEAST_ROOM * self._half[: len(y)])
         return float((outward * (y - base) / room).max())
 
     def _next_hold(self, is_open_loop: bool, moves_set_point: bool) -> None:
-        rng, k = self._rng, len(self._goal)
+        rng, which = self._rng, self._task.controlled
         fitting = USED / max(self._appetite.max(), USED)
         # Near a limit, a size counts as tried only once it has been taken fully, and both ways.
         is_wary = is_open_loop and self._task.limits is not None
@@ -112,14 +116,14 @@ class Excitation(Resumable):
         if not moves_set_point:
             return
         (low, high), now = self._task.set_point_range, self._set_point
-        least, most = now + APPROACH * (self._task.limit_box[:, :k] - now)
-        if (np.abs(self._goal - now) <= LEAST_ROOM * self._half[:k]).all():
-            margin, clear = OVERDRAW * (high - low), 2 * LEAST_ROOM * self._half[:k]
+        least, most = now + APPROACH * (self._task.limit_box[:, which] - now)
+        if (np.abs(self._goal - now) <= LEAST_ROOM * self._half[which]).all():
+            margin, clear = OVERDRAW * (high - low), 2 * LEAST_ROOM * self._half[which]
             goal = rng.uniform(low - margin, high + margin).clip(low, high)
             if self._goals < 2:  # a slow plant may have time for no more than its two ends
                 goal = np.where(now - low > high - now, low, high)
             self._goals += 1
-            self._goal[:] = goal.clip(self._guard[0, :k] + clear, self._guard[1, :k] - clear)
+            self._goal[:] = goal.clip(self._guard[0, which] + clear, self._guard[1, which] - clear)
         stride = self._size * (high - low)
         self._before[:] = now
         now[:] = self._goal.clip(now - stride, now + stride).clip(least, most)

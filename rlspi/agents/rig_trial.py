@@ -6,6 +6,7 @@ from rlspi._validation import Array
 from rlspi.agents.takeover import JITTERS, OFFSET
 from rlspi.design.tracking.simulation import VERIFICATION
 from rlspi.policy.tracking import TrackingPolicy
+from rlspi.tracking_task import wrapped
 
 # The set points, as shares of the way across the policy's region.
 LEVELS = np.array([0.8, 0.2])
@@ -35,7 +36,7 @@ class RigTrial:
     def failure(self, names: list[str]) -> str | None:
         """An account of how the rig did not bear the model out, once the trial is over."""
         task, frame = self.policy.task, self.policy.law.frame(self.policy.task)
-        k, p, readings = task.n_set_points, task.n_outputs, np.array(self._readings)
+        which, p, readings = task.controlled, task.n_outputs, np.array(self._readings)
         is_whole = ~np.isnan(readings).any(1)
         tails = [rows[len(rows) // 2 :] for rows in self._holds]
         if not all(is_whole[rows].any() for rows in tails):
@@ -49,17 +50,21 @@ class RigTrial:
         filled = readings[
             np.maximum.accumulate(np.where(is_whole, np.arange(len(readings)), is_whole.argmax()))
         ]
-        outputs = np.array([readings[:, :k], self._predicted(filled)[:, :k]])
-        allowed = OFFSET * task.scaling.half_width[:k] + noise[:k]
+        outputs, wanted = (
+            np.array([readings[:, :p], self._predicted(filled)]),
+            readings[:, :p].copy(),
+        )
+        wanted[:, which] = self._set_points
+        errors = task.difference(outputs, wanted)[..., which]
+        allowed = OFFSET * task.scaling.half_width[which] + noise[which]
         for rows in tails:
-            errors = (outputs - self._set_points)[:, rows[is_whole[rows]]]
-            real, predicted = np.sqrt(np.square(errors).mean(1))
+            real, predicted = np.sqrt(np.square(errors[:, rows[is_whole[rows]]]).mean(1))
             if (is_off := real > MISMATCH * predicted + allowed).any():
                 i = int(is_off.argmax())
                 return (
                     "The rig did not bear the model out: under the best controller found, "
-                    f"{names[i]} stayed {real[i]:.3g} from its set point, root mean square, where "
-                    f"the model has {predicted[i]:.3g}."
+                    f"{names[which[i]]} stayed {real[i]:.3g} from its set point, root mean square, "
+                    f"where the model has {predicted[i]:.3g}."
                 )
         return None
 
@@ -68,10 +73,13 @@ class RigTrial:
         law, task = self.policy.law, self.policy.task
         frame, p, m = law.frame(task), task.n_outputs, task.n_actions
         rows = frame.to_scaled(np.insert(readings, [p] * m, self._action, 1))
-        point = np.r_[law.model.usual_state(rows[0, :p]), rows[0, p:]]
-        point = frame.system.at_rest(point, np.arange(task.n_set_points, frame.system.order + m))
+        middle = frame.system.reach[:, :p].mean(0)
+        first = middle + wrapped(rows[0, :p] - middle, frame.periods)
+        point = np.r_[law.model.usual_state(first), rows[0, p:]]
+        free = np.delete(np.arange(frame.system.order + m), task.controlled)
+        point = frame.system.at_rest(point, free)
         added = np.c_[np.zeros((len(rows), m)), rows[:, p + m :]]
         outputs, _ = self.policy.kernel.simulate(
-            frame.plant, point, frame.to_scaled(self._set_points), added, np.zeros((len(rows), p))
+            frame.plant, point, task.asking(self._set_points), added, np.zeros((len(rows), p))
         )
         return frame.to_user(outputs)

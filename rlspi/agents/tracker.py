@@ -57,7 +57,8 @@ class Tracker(TrackingLoop):
         rng: A seed, or whatever `numpy.random.default_rng` takes.
         initial_policy: Your present controller, `(y, set_point, disturbances) -> u`. It is called
             once for each real step, and acts until a policy passes and if that one is revoked.
-            An unstable or integrating plant needs one for `learn`.
+            An unstable or integrating plant needs one for `learn`. With no set points in the task,
+            it gets None from your own loop, and levels within the limits from `learn`.
         names: What verdicts and figures call the outputs, the actions and the disturbances.
     """
 
@@ -89,7 +90,7 @@ class Tracker(TrackingLoop):
             raise TypeError("time and encoding describe a log: give it as data=, and name columns")
         elif outputs is None or actions is None:
             raise TypeError("fit needs both outputs and actions")
-        k = 0 if set_points is None else task.n_set_points
+        k = 0 if set_points is None else len(task.controlled)
         sizes = task.n_outputs, task.n_actions, task.n_disturbances, k
         signals = as_trials(roles, dict(zip(roles, sizes, strict=True)))
         trials = [
@@ -165,7 +166,7 @@ class Tracker(TrackingLoop):
             if not done:
                 # A rig may start outside its bounds, as a cold heater does.
                 start = np.abs(task.scaling.to_scaled(reading[:p]))
-                farthest = np.fmax(start, 1) + OUTSIDE
+                farthest = np.where(task.wraps, np.inf, np.fmax(start, 1) + OUTSIDE)
             with self._lock:
                 u = self._act(reading, None)
             self._stop_if_lost(reading, farthest)
@@ -217,24 +218,28 @@ class Tracker(TrackingLoop):
 
     def _close_the_loop(self) -> None:
         """Go on through a controller, which can take the plant where open-loop steps do not."""
-        was_open, task, k = not self._is_in_charge, self._task, self._task.n_set_points
+        was_open, task, which = not self._is_in_charge, self._task, self._task.controlled
         rows = self._record.contents()[0]
         seen = np.quantile(rows, [SELDOM, 1 - SELDOM], axis=0)
-        if not self.improve() and self._policy is None and np.ptp(seen[:, :k], axis=0).all():
+        if not self.improve() and self._policy is None and np.ptp(seen[:, which], axis=0).all():
             box = np.sort(np.vstack([task.output_bounds, seen[:, : task.n_outputs]]), 0)[[0, -1]]
             with suppress(ValueError):  # the limits leave nothing of what was seen
+                near, limits = replace(task, output_bounds=tuple(box)), task.limit_box.copy()
+                limits[:, which] = seen[:, which]
                 self._scout(
-                    replace(task, output_bounds=tuple(box), set_point_bounds=tuple(seen[:, :k]))
+                    replace(near, set_point_bounds=tuple(seen[:, which]))
+                    if task.n_set_points
+                    else replace(near, limits=tuple(limits))
                 )
         if was_open and self._is_in_charge and self._design:
-            share = np.ptp(seen[:, :k], axis=0) / np.ptp(task.set_point_range, axis=0)
+            share = np.ptp(seen[:, which], axis=0) / np.ptp(task.set_point_range, axis=0)
             self._excitation.restart(0 if task.limits else min(share.min(), 1))
             self._excitation.pace = max(1, self._design.settling / HOLDS[1] / 2)
 
     def _scout(self, near: TrackingTask) -> None:
         """A controller for the set points that were seen. It only drives the rest of `learn`."""
         evidence = Evidence.of(near, *self._record.contents(), self._names)
-        model, found = best_design(near, evidence.likeliest(), self._names, self._seed)
+        model, found = best_design(near, evidence.likeliest(), self._names)
         if isinstance(found, Design):
             with self._lock:
                 self._design, self._model, self._running = found, model, None
@@ -264,7 +269,7 @@ class Tracker(TrackingLoop):
         with self._lock:
             names, steps, revocations = self._names, self._steps, self._revocations
             evidence = Evidence.of(self._task, *self._record.contents(), names, self._present)
-        model, outcome = best_design(self._task, evidence, names, self._seed)
+        model, outcome = best_design(self._task, evidence, names)
         found, reason = outcome if isinstance(outcome, Design) else None, outcome.reason
         cause = outcome.cause if isinstance(outcome, DesignError) else ""
         reason = " ".join(

@@ -20,8 +20,9 @@ from rlspi.design.tracking.present import Present
 from rlspi.design.tracking.tuning import Design
 from rlspi.errors import Cause, LearningError
 from rlspi.model import Model
+from rlspi.policy.ahead import Ahead, as_ahead
+from rlspi.policy.frame import FARTHEST
 from rlspi.policy.tracking import Controller, MissingReadingWarning, TrackingPolicy
-from rlspi.policy.tracking_law import FARTHEST
 from rlspi.results import Verdict
 from rlspi.task import as_names, numbered
 from rlspi.tracking_task import TrackingTask
@@ -29,7 +30,7 @@ from rlspi.tracking_task import TrackingTask
 # A controller that takes over in mid-run first reads this many of the latest rows.
 WARM_UP = 256
 
-type InitialPolicy = Callable[[Array, Array, Array], ArrayLike]
+type InitialPolicy = Callable[[Array, Any, Array], ArrayLike]
 
 
 class TrackingLoop:
@@ -106,6 +107,12 @@ class TrackingLoop:
         return self._policy
 
     @property
+    def status(self) -> str:
+        """That of its controller's last step, or "ok" while no policy acts."""
+        running = self._running
+        return running[0].status if running else "ok"
+
+    @property
     def exploration(self) -> Any:
         """The largest dither on each action in your own loop, in its own units. 0 stops it.
 
@@ -145,17 +152,20 @@ class TrackingLoop:
     def __call__(
         self,
         y: ArrayLike,
-        set_point: ArrayLike,
+        set_point: ArrayLike | None,
         disturbances: ArrayLike = (),
         applied: ArrayLike | None = None,
+        *,
+        limits: tuple[ArrayLike, ArrayLike] | None = None,
+        prices: ArrayLike | None = None,
     ) -> Array:
         """One step of your own loop: act, excite and record. `improve` designs on the record.
 
-        `applied` is the last action, if it was overridden. With no `initial_policy`, call `start`
-        first; until a policy passes, it then probes the plant in open loop.
+        The arguments are those of a `Controller`. With no `initial_policy`, call `start` first;
+        until a policy passes, it then probes the plant in open loop.
         """
-        reading, k = self._read(y, disturbances), self._task.n_set_points
-        target = check_finite(as_vector(set_point, k, "set_point"), "set_point").copy()
+        ahead = as_ahead(self._task, set_point, disturbances, limits, prices)
+        reading = self._read(y, ahead.disturbances[0])
         last = None if applied is None else self._as_action(applied, "applied")
         if self._driving.locked():
             raise RuntimeError("This tracker is in learn(), which drives the rig itself")
@@ -170,7 +180,7 @@ class TrackingLoop:
                     "The present action is not known: call start(u_now) first, or give an "
                     "initial_policy"
                 )
-            return self._act(reading, target).copy()
+            return self._act(reading, ahead).copy()
 
     def _read(self, y: ArrayLike, disturbances: ArrayLike | None) -> Array:
         """(outputs, disturbances), with NaN for what is missing."""
@@ -190,11 +200,12 @@ class TrackingLoop:
         is_needed = self._initial is None and not self._design.is_stable
         return self._policy.passed or self._is_scouting or is_needed
 
-    def _act(self, reading: Array, set_point: Array | None) -> Array:
-        """With no set point, this is a step of `learn`, which chooses its own."""
+    def _act(self, reading: Array, ahead: Ahead | None) -> Array:
+        """With nothing ahead, this is a step of `learn`, which chooses its own set points."""
         task, p, is_whole = self._task, self._task.n_outputs, not np.isnan(reading).any()
-        if self._rig_trial is not None:
-            set_point = self._rig_trial.set_point(reading)
+        set_point = None if self._rig_trial is None else self._rig_trial.set_point(reading)
+        if ahead is not None:
+            set_point = ahead.set_points[0] if task.n_set_points else reading[task.controlled]
         is_learning = set_point is None
         uses_policy = self._is_in_charge and not (is_learning and self._initial)
         is_open_loop = not uses_policy and self._initial is None
@@ -213,12 +224,13 @@ class TrackingLoop:
         target = self._excitation.set_point if set_point is None else set_point
         u: Array = self._rest
         if self._initial is not None:
-            given = self._initial(known[:p].copy(), target.copy(), known[p:].copy())
+            asked = target.copy() if task.n_set_points or ahead is None else None
+            given = self._initial(known[:p].copy(), asked, known[p:].copy())
             name = "the action of initial_policy"
             u = check_finite(as_vector(given, task.n_actions, name), name)
         last = u.clip(*task.action_bounds) if self._action is None else self._action
         if uses_policy:
-            u = self._by_policy(reading, target, last, u)
+            u = self._by_policy(reading, ahead or Ahead.holding(task, target, reading[p:]), last, u)
         elif not is_whole and not self._missing:
             message = "A reading is missing or out of range, so the last one stands in for it"
             warnings.warn(message, MissingReadingWarning, stacklevel=3)
@@ -236,11 +248,16 @@ class TrackingLoop:
         self._missing = 0 if is_whole else self._missing + 1
         return u
 
-    def _by_policy(self, reading: Array, set_point: Array, last: Array, standby: Array) -> Array:
+    def _by_policy(self, reading: Array, ahead: Ahead, last: Array, standby: Array) -> Array:
         p = self._task.n_outputs
         controller, watch = self._running = self._running or self._take_over(last)
-        u: Array = controller(reading[:p], set_point, reading[p:], last)
-        is_watched = controller.status == "ok" and self.policy.passed
+        set_points, forecast, limits, prices = ahead
+        # A reading that is missing here is missing to the controller too.
+        forecast = np.vstack([reading[p:], forecast[1:]])
+        u = controller(reading[:p], set_points, forecast, last, limits=limits, prices=prices)
+        if limits is not None:
+            watch.allow(limits[0][0], limits[1][0])
+        is_watched = not controller.missing and self.policy.passed
         if is_watched and (failure := watch.failure(reading[:p], controller.set_point, u)):
             self._revoke(*failure)
             # The record showed a plant that is not this one.
@@ -334,7 +351,7 @@ class TrackingLoop:
         self._reading, self.exploration = vector("reading", width - m), vector("exploration", m)
         self._note = str(header["note"])
         if present := under("present", arrays):
-            self._present = Present.from_arrays(present, task.n_outputs, task.n_set_points, m)
+            self._present = Present.from_arrays(present, task.n_outputs, len(task.controlled), m)
         if policy is not None:
             self._policy, self._design = policy, Design(policy.law, **header["design"])
             as_count(self._design.settling, "settling")

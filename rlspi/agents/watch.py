@@ -34,6 +34,7 @@ class Watch(Resumable):
         self._tolerance = OFFSET * half[:k] + JITTERS * noise[:k]
         self._inside = np.clip(task.output_bounds, *task.limit_box)
         bounds = task.output_bounds + PAST_BOUNDS * outward * half[:p]
+        bounds = np.where(task.wraps, outward * np.finfo(np.float32).max, bounds)
         self._outside = bounds.clip(*task.limit_box + PAST_LIMIT * outward * half[:p])
         self._outside += JITTERS * outward * noise
         self._free = task.action_bounds - SATURATED * outward * half[p:][: task.n_actions]
@@ -42,6 +43,17 @@ class Watch(Resumable):
         self._sums, self._saturated = np.zeros((2, k)), np.zeros((2, task.n_actions))
         # The least and the greatest set points, in the last window and in this one.
         self._asked = np.zeros((2, 2, k))
+
+    def allow(self, low: Array, high: Array) -> None:
+        """Limits that replace the task's. The widest so far count, as an output takes time to come
+        back within narrower ones."""
+        task, outward = self._task, np.array([[-1], [1]])
+        half = task.scaling.half_width[: task.n_outputs]
+        wider = np.clip(
+            task.output_bounds + PAST_BOUNDS * outward * half,
+            *[low, high] + PAST_LIMIT * outward * half,
+        )
+        self._outside[:] = outward * np.maximum(outward * self._outside, outward * wider)
 
     def failure(self, y: Array, set_point: Array, u: Array) -> tuple[str, str] | None:
         """The cause and an account, if it has failed. `u` is its answer to the reading `y`."""
@@ -60,12 +72,13 @@ class Watch(Resumable):
                 f"Under the learned controller, {self._names[i]} went to {y[i]:.5g}, well past its "
                 f"{'limit' if is_limit else 'bounds'}.",
             )
-        errors, (least, greatest) = y[: len(set_point)] - set_point, self._asked[1]
+        errors = self._task.difference(y[: len(set_point)], set_point)
+        least, greatest = self._asked[1]
         self._sums += [errors, errors**2]
         self._asked[1] = np.minimum(least, set_point), np.maximum(greatest, set_point)
         self._saturated += [u <= self._free[0], u >= self._free[1]]
         self._steps += 1
-        return None if self._steps % self._window else self._judge(set_point)
+        return None if self._steps % self._window or not len(set_point) else self._judge(set_point)
 
     def _judge(self, set_point: Array) -> tuple[str, str] | None:
         (mean, square), moved = self._sums / self._window, np.ptp(self._asked, axis=(0, 1))

@@ -19,11 +19,13 @@ A log is a table with one row for each sample: the readings, and the inputs
 applied from then on. Give a column by its name, or by its position from 0.
 The first outputs follow set points: one for each action, or one for each pair
 in --set-points. Each range is a pair LOW HIGH for each signal in turn, and
-defaults to what the logs cover. An open end of a limit is `none`.
+defaults to what the logs cover. An open end of a limit is `none`. --band gives
+limits and no set points: the outputs go where the actions cost least.
 
 example:
   rlspi tune loop.csv --time time --outputs temperature --actions heater \\
       --action-bounds 0 100 --limits none 80
+  rlspi tune house.csv --outputs room --actions power --band 20 24 --prices 0.05
   rlspi export tracker.rlspi
 """
 # By default the outputs' bounds are this share wider than the logs at each end, and the set points
@@ -35,8 +37,11 @@ def add_parser(commands: Any) -> None:
     parser = log_parser(commands, "tune", ABOUT, DETAILS)
     add_log_options(parser)
     add = parser.add_argument
-    for name in ("--set-points", "--output-bounds", "--action-bounds", "--limits"):
+    for name in ("--set-points", "--output-bounds", "--action-bounds", "--limits", "--band"):
         add(name, nargs="+", type=end, metavar="LOW HIGH")
+    add("--prices", nargs="+", type=float, metavar="PRICE", help="of a unit of each action")
+    add("--periods", nargs="+", type=float, metavar="PERIOD", help="of each output; 0 for none")
+    add("--horizon", type=int, metavar="STEPS", help="how far it looks ahead (default: it chooses)")
     add("--logged-set-points", nargs="+", metavar="COLUMN", help="those that the loop had")
     add("--max-move", nargs="+", type=float, metavar="SIZE", help="of each action, in a step")
     add("--move-weight", type=float, help="the cost of a move (default: 0.01)")
@@ -62,6 +67,8 @@ def _box(given: list[float] | None, option: str, usual: Any, size: int | None = 
 
 def run(args: argparse.Namespace) -> int:
     _figure.check(args)
+    if args.band and (args.limits or args.set_points):
+        raise ValueError("--band stands for --limits with no --set-points: give it or those")
     signals, dt, names = read_logs(args, set_points=args.logged_set_points)
     logged = signals.pop("set_points")
     names = names[: len(names) - len(args.logged_set_points or ())]
@@ -74,6 +81,7 @@ def run(args: argparse.Namespace) -> int:
         rows[:, : len(args.logged_set_points or ()) or min(p, m)], [TAIL, 1 - TAIL], axis=0
     )
     set_points = _box(args.set_points, "--set-points", usual)
+    limits = _box(args.band or args.limits, "--band" if args.band else "--limits", None, p)
     outputs, k = seen[:, :p].copy(), min(p, set_points.shape[1])
     outputs[:, :k] = np.sort(np.vstack([outputs[:, :k], set_points[:, :k]]), 0)[[0, -1]]
     task = TrackingTask(
@@ -81,12 +89,15 @@ def run(args: argparse.Namespace) -> int:
             args.output_bounds, "--output-bounds", outputs + MARGIN * (outputs - outputs[::-1]), p
         ),
         _box(args.action_bounds, "--action-bounds", seen[:, p : p + m], m),
-        set_points,
+        None if args.band else set_points,
         args.move_weight,
         max_move=args.max_move,
-        limits=_box(args.limits, "--limits", None, p),
+        limits=limits,
         disturbance_bounds=tuple(seen[:, p + m :]) if args.disturbances else None,
         dt=dt,
+        prices=args.prices,
+        horizon=args.horizon,
+        periods=args.periods,
     )
     for name, low, high in zip(names[p:], *task.action_bounds, strict=False):
         print(f"{name} stays within {low:.6g} to {high:.6g}.")

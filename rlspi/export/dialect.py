@@ -31,7 +31,7 @@ class Real:
             self.name, self._type = "double", np.dtype(np.float64).type  # type: ignore[assignment]
         else:
             raise ValueError(f'dtype must be "double" or "float", got {dtype!r:.80}')
-        self.largest = float(np.finfo(self._type).max)
+        self.largest, self.size = float(np.finfo(self._type).max), np.dtype(self._type).itemsize
 
     @property
     def requirement(self) -> str:

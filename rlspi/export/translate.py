@@ -35,6 +35,8 @@ def translate(name: str) -> str:
 
 def _as_python(source: str) -> str:
     """Cython's own forms, disguised as Python."""
+    if "~" in source:
+        raise NotImplementedError("No C for ~, which stands in for & here")
 
     def enum(found: re.Match[str]) -> str:
         return f"b{'enum { ' + ', '.join(_lines(found[1])) + ' };'!r}\n"

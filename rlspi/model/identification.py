@@ -119,9 +119,9 @@ def identify_signals(
     if wrap := screening.wrapping(roles[0]):
         raise DataError(
             f"{labels[wrap[0]]} jumps across its whole range of {wrap[1]:.3g}, as an angle does "
-            "where it wraps. Signals with periods are not modelled: unwrap it, in the log and in "
-            "service, as numpy.unwrap does. If those jumps are resets, give each run as a trial "
-            "of its own",
+            "where it wraps. Give its period, as in TrackingTask(periods=360) or rlspi tune "
+            "--periods 360; for identify, unwrap it as numpy.unwrap does. If those jumps are "
+            "resets, give each run as a trial of its own",
             Cause.WRAPS,
         )
     data = screening.from_rest(raw.liveliest(MOST_ROWS).scaled(scaling))

@@ -10,14 +10,18 @@ from numpy.typing import ArrayLike
 
 from rlspi._ext.controller import Stepper
 from rlspi._validation import Array, as_vector, check_finite, frozen
+from rlspi.policy.ahead import as_ahead
+from rlspi.policy.planner import PlanningLaw
 from rlspi.policy.tracking_law import MOST_MISSING, TrackingLaw
 from rlspi.task import numbered
 from rlspi.tracking_task import TrackingTask
 lazy from rlspi.export import write_c
+lazy from rlspi.policy.stored.scheduled import ScheduledLaw
 lazy from rlspi.policy.tracking_system import TrackingSystem
 lazy from rlspi.tracking_checkpoint import save
 
-STATUSES = "ok", "coasting", "blind"
+# In the order of observer.pxi, and of the exported C.
+STATUSES = "ok", "coasting", "blind", "bad_input", "limit"
 
 
 class MissingReadingWarning(UserWarning):
@@ -61,8 +65,8 @@ class TrackingPolicy:
 
     @property
     def region(self) -> tuple[Array, Array]:
-        """`(low, high)`, the set points for which it was checked."""
-        low, high = frozen(self._law.frame(self._task).to_user(self._law.region))
+        """`(low, high)`, the set points for which it was checked. With none, its limits' levels."""
+        low, high = frozen(self._law.frame(self._task).levels(self._law.region))
         return low, high
 
     def start(self, u_now: ArrayLike) -> Controller:
@@ -78,8 +82,8 @@ class TrackingPolicy:
     ) -> tuple[Path, Path]:
         """Write `NAME.h` and `NAME.c`, in C99 with no dependencies, and return their paths.
 
-        They define `NAME_state`, `NAME_start`, `NAME_step` and `NAME_applied`; `dtype="float"`
-        makes them single precision.
+        They define `NAME_state`, `NAME_start`, `NAME_step`, `NAME_step_ahead` and
+        `NAME_applied`; `dtype="float"` makes them single precision.
         """
         return write_c(self, folder, name, dtype)
 
@@ -109,21 +113,27 @@ class TrackingPolicy:
         return system
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self._task, self._law.arrays(), self._passed)
+        return from_arrays, (self._task, self._law.arrays(), self._passed)
 
     def __repr__(self) -> str:
         sizes = f"{self._task.n_set_points} set points, {self._task.n_actions} actions"
         return f"<TrackingPolicy: {sizes}, {'passed' if self._passed else 'has not passed'}>"
 
 
-def _rebuilt(task: TrackingTask, arrays: dict[str, Any], passed: bool) -> TrackingPolicy:
-    return TrackingPolicy(task, TrackingLaw.from_arrays(arrays, task), passed)
+def from_arrays(task: TrackingTask, arrays: dict[str, Any], passed: bool) -> TrackingPolicy:
+    """The policy whose law has these arrays."""
+    kind = ScheduledLaw if "signals" in arrays else PlanningLaw
+    return TrackingPolicy(task, kind.from_arrays(arrays, task), passed)
 
 
 class Controller(Stepper):
     """A running policy. Call it once for each sample:
 
-    `u = controller(y, set_point, disturbances=(), applied=None)`
+    `u = controller(y, set_point, disturbances=(), applied=None, *, limits=None, prices=None)`
+
+    A two-dimensional `set_point`, `disturbances`, `prices` or end of `limits` has a row for each
+    step from now on, and its last row holds after that. `limits` and `prices` replace the task's.
+    `set_point` is None if the task has none.
 
     `applied` is the last action, if it was overridden. A set point is moved into `output_bounds`
     and the limits. A reading that is NaN, infinite or wildly out of range is missing: see `status`.
@@ -155,18 +165,31 @@ class Controller(Stepper):
     def status(self) -> str:
         """ "ok"; "coasting" by its model through up to 10 missing readings; or then "blind".
 
-        While blind it holds its action, and with the next whole reading it starts afresh.
+        While blind it holds its action, and with the next whole reading it starts afresh. "limit"
+        says that its plan cannot keep a limit, and passes it by as little as it can.
         """
         return STATUSES[self._status]
 
     @property
     def set_point(self) -> Array:
-        """What it steered for in the last step: the nearest set point that keeps the limits."""
-        law, k = self._policy.law, self._policy.task.n_set_points
-        return law.centre[:k] + law.scale[:k] * self._governed
+        """What it steered for in the last step: the set point or, short of it, its plan's end."""
+        law, task, k = self._policy.law, self._policy.task, self._policy.task.n_set_points
+        steered = law.centre[:k] + law.scale[:k] * self._steered
+        if task.periods is None:
+            return steered
+        return task.scaling.centre[:k] + task.difference(steered, task.scaling.centre[:k])
+
+    def _refuse(self, set_point: Any, disturbances: Any, limits: Any, prices: Any) -> None:
+        """The kernel calls this to name what is wrong with these."""
+        if limits is not None and not isinstance(self._policy.law, PlanningLaw):
+            raise ValueError(
+                "This policy was stored before there was a planner, so it keeps only its task's "
+                "limits. Load its tracker and call improve(), or fit again"
+            )
+        as_ahead(self._policy.task, set_point, disturbances, limits, prices)
 
     def _report(self) -> None:
-        """The kernel calls this after a step whose status is not "ok"."""
+        """The kernel calls this after a step that lacked a reading."""
         if self.missing in (1, MOST_MISSING + 1):
             deed = "holds its action" if self.status == "blind" else "goes on by its model"
             message = f"A reading is missing or out of range, so the controller {deed}"

@@ -32,10 +32,11 @@ def test_a_log_gives_nearly_the_oracles_cost(name):
     assert ("left out around" in tracker.verdict.reason) == (name == "reactor")
 
 
-def test_the_governor_keeps_a_limit_that_the_gain_alone_passes():
+def test_the_plan_keeps_a_limit_that_it_passes_with_no_penalty():
     policy = fitted("crane", 1).policy
-    ungoverned = rlspi.TrackingPolicy(policy.task, replace(policy.law, horizon=0))
-    with_it, without = (CRANE.score(each.start([0])).excess for each in (policy, ungoverned))
+    planner = replace(policy.law.planner, penalties=np.zeros(2))
+    heedless = rlspi.TrackingPolicy(policy.task, replace(policy.law, planner=planner))
+    with_it, without = (CRANE.score(each.start([0])).excess for each in (policy, heedless))
     assert with_it < 0.02 < without
 
 
@@ -273,7 +274,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
     fitted("crane", 1).policy.start(0).save(path := tmp_path / "saved")
     header, arrays = _archive.read(path)
     damaged = [{name: np.zeros((*array.shape, 2))} for name, array in arrays.items()]
-    for change in (*damaged, {"policy/horizon": np.array(10**9)}):
+    for change in (*damaged, {"policy/planner/horizon": np.array(10**9)}):
         if "policy/model/spikes" not in change:
             _archive.write(path, header, arrays | change)
             with pytest.raises(rlspi.CheckpointError):

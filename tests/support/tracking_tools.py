@@ -42,6 +42,10 @@ def hold(rig, controller, set_point, steps, load=0.0, seed=0):
     return rig.run(controller, np.tile(set_point, (steps, 1)), np.full(steps, load), seed)[1:]
 
 
+class Rows(ctypes.Structure):
+    _fields_ = ("values", ctypes.c_void_p), ("count", ctypes.c_int)
+
+
 class Compiled:
     """An exported policy, called as a controller is."""
 
@@ -59,8 +63,16 @@ class Compiled:
         arrays = [self.state, *(np.asarray(each, self.type, order="C") for each in signals)]
         return getattr(self.c, f"ctl_{name}")(*(ctypes.c_void_p(a.ctypes.data) for a in arrays))
 
-    def __call__(self, y, set_point, disturbances=(), applied=None):
+    def __call__(self, y, set_point, disturbances=(), applied=None, *, limits=None, prices=None):
         if applied is not None:
             self._call("applied", applied)
-        self.status = self._call("step", y, set_point, disturbances, self.u)
+        ahead = [set_point, disturbances, *(limits or (None, None)), prices]
+        if limits is None and prices is None and max(map(np.ndim, ahead)) < 2:
+            self.status = self._call("step", y, set_point, disturbances, self.u)
+            return self.u.astype(float)
+        arrays = [np.array([] if each is None else each, self.type, ndmin=2) for each in ahead]
+        rows = (Rows * 5)(*(Rows(a.ctypes.data, len(a) * bool(a.size)) for a in arrays))
+        y = np.asarray(y, self.type)
+        state, y_at, u = (ctypes.c_void_p(a.ctypes.data) for a in (self.state, y, self.u))
+        self.status = self.c.ctl_step_ahead(state, y_at, rows, u)
         return self.u.astype(float)

@@ -34,7 +34,7 @@ def with_test(
 ) -> DesignError:
     if error.cause in NO_TEST:
         return error
-    p, m, k = task.n_outputs, task.n_actions, task.n_set_points
+    p, m = task.n_outputs, task.n_actions
     hold, span = _hold(evidence, p), task.action_bounds[1] - task.action_bounds[0]
     spreads = evidence.rows[:, p : p + m].std(0) if len(evidence.rows) else np.zeros(m)
     sizes = np.maximum(USUAL_STEP * span, SPREADS * spreads)
@@ -43,13 +43,14 @@ def with_test(
         # Steps of a set point make a loop's memory look longer than its plant's.
         slowest = radius(model.linearize()[0])
         hold = max(SHORTEST_HOLD, int(TIME_CONSTANTS / max(1 - slowest, TIME_CONSTANTS / hold)))
-        responses = model.step_responses(hold)[..., :k, :m]
+        responses = model.step_responses(hold)[..., task.controlled, :m]
         ends = np.abs(responses[0]).max(0)
         with np.errstate(all="ignore"):
             doubts = np.nan_to_num(np.abs(responses - responses[0]).max((0, 1)) / ends, nan=np.inf)
         j, i = (j := int(doubts.min(0).argmax())), int(doubts[:, j].argmin())
         if doubts[i, j] < AGREEMENT:
-            wanted = max(NOISES * model.noise[i], np.ptp(task.set_point_range[:, i]) / 2)
+            noise = model.noise[task.controlled[i]]
+            wanted = max(NOISES * noise, np.ptp(task.set_point_range[:, i]) / 2)
             sizes[j] = max(wanted / ends[i, j], SPREADS * spreads[j])
         hold += model.delays[j]
     size, time = (

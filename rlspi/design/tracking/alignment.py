@@ -12,6 +12,7 @@ import numpy as np
 from rlspi._validation import Array
 from rlspi.data.segments import Segments
 from rlspi.design.outcome import DesignError
+from rlspi.design.tracking.branches import on_branch
 from rlspi.design.tracking.evidence import OPTIONS
 from rlspi.design.tracking.present import Present, present_controller
 from rlspi.errors import Cause
@@ -39,14 +40,15 @@ def aligned(
         DesignError: They run backwards, which only rows that had no times can.
     """
     p, m, width = task.n_outputs, task.n_actions, len(task.scaling.centre)
-    logged, trials = trials, [trial[:, :width] for trial in trials]
     if not any(len(trial) > 1 for trial in trials):
-        return trials, None, ""
+        return [trial[:, :width] for trial in trials], None, ""
+    logged = _unwrapped(task, trials) if task.wraps.any() else trials
+    trials = [trial[:, :width] for trial in logged]
     data = Segments.from_rows(logged, p).liveliest(2 * SEARCH_ROWS)
     find = partial(
         present_controller,
         m=m,
-        k=task.n_set_points,
+        k=len(task.controlled),
         has_set_points=data.inputs.shape[1] > width - p,
     )
     present = find(data)
@@ -60,6 +62,15 @@ def aligned(
     if not is_timed and _runs_backwards(own, present or find(data.reversed()), present is not None):
         raise DesignError(Cause.ORDER, BACKWARDS)
     return trials, present, NOTE if is_late else ""
+
+
+def _unwrapped(task: TrackingTask, trials: list[Array]) -> list[Array]:
+    """Any logged set points follow their readings."""
+    rows, firsts = on_branch(task, np.vstack(trials), np.cumsum([0, *map(len, trials[:-1])]))
+    logged = rows[:, len(task.scaling.centre) :]
+    readings = rows[:, : logged.shape[1]]
+    logged[:] = readings + task.difference(logged, readings)
+    return [trial for trial in np.split(rows, firsts) if len(trial)]
 
 
 def _runs_backwards(data: Segments, controller: Present | None, is_forwards: bool) -> bool:

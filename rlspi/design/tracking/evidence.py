@@ -8,6 +8,7 @@ import numpy as np
 from rlspi._validation import Array, Indices
 from rlspi.data.segments import Segments
 from rlspi.design.outcome import DesignError
+from rlspi.design.tracking.branches import on_branch
 from rlspi.design.tracking.present import Present
 from rlspi.design.tracking.problem import LEAST_NOISE
 from rlspi.errors import Cause
@@ -49,7 +50,9 @@ class Evidence:
         names: list[str],
         present: Present | None = None,
     ) -> Evidence:
+        rows, firsts = on_branch(task, rows, firsts)
         distance, note = np.abs(task.scaling.to_scaled(rows)), ""
+        distance[:, np.flatnonzero(task.wraps)] = 0
         is_far, is_out = (distance.max(1, initial=0) > edge for edge in (1 + OUTSIDE, 1))
         is_dropped, trial = is_far.copy(), np.searchsorted(firsts, np.arange(len(rows)), "right")
         # A lone far row is a failed sensor. An excursion leaves the hidden states far out too.

@@ -36,9 +36,10 @@ class Plant(NamedTuple):
 class Weights:
     """A cost: of steps of the set points and of loads on the actions, and of white sensor noise.
 
-    The first two weigh the errors and the moves, and the rest are sums of squares.
+    `errors` weigh those of the `controlled` outputs. The last three are sums of squares.
     """
 
+    controlled: Indices
     errors: Array
     moves: Array
     set_points: Array
@@ -128,7 +129,10 @@ class Loops:
     def costs(self, weights: Weights) -> Array:
         """For each plant, by Parseval's theorem. They mean nothing where the loop is unstable."""
         (_, feedback, forward), k = self.controller, len(weights.errors)
-        plants, change = self.plants.values[..., :k, :], 1 - delay_at(self.plants.frequencies)
+        plants, change = (
+            self.plants.values[..., weights.controlled, :],
+            1 - delay_at(self.plants.frequencies),
+        )
         steps, noise = (_product(self._inverse, each) for each in (forward, feedback))
         loads, size = self._sensitivity, np.abs(change) ** 2
 

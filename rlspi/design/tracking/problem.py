@@ -19,36 +19,45 @@ from rlspi.model.identified import Identified
 from rlspi.model.model import Model
 from rlspi.model.system import System
 from rlspi.policy.fraction import Fraction
-from rlspi.policy.tracking_law import Frame
+from rlspi.policy.frame import Frame
 from rlspi.tracking_task import TrackingTask
 
 # The data covers all but this share of its values at each end.
 RARE = 0.002
 # Loads are this share of the half-range that the actions covered.
 LOAD = 0.1
+# In a fast step a curved model leaves its data, and its error acts as a load this many times as
+# large. Only feedback can then keep a limit, so with limits the observer is chosen for that.
+CURVED_LOAD = 3.0
 # No sensor is taken to be better than this, in scaled units: a simulator's is exact.
 LEAST_NOISE = 1e-3
 # A cost counts this many steps of noise for each step of the set points and of the load.
-NOISY_STEPS = 200
+NOISY_STEPS = 300
 # A rest point's state changes by less than this share of what a half-width of the actions does.
 AT_REST = 1e-3
 # A loop with a higher peak sensitivity than this is as good as unstable.
 UNSTABLE = 10.0
-# Where the data leaves the structure open, an output with no set point keeps clear of a limit by a
-# share of its way there: this many times what held-out runs missed of its motion, and at most this.
-MISFITS, MOST_CLEARANCE = 5.0, 0.4
+# Passing a limit costs this many times as much as an error of the same size.
+PENALTY = 300.0
+# Full action is followed for up to this many steps, or until the plant's own motion is this small.
+LONGEST_TRAVEL, FADED = 4096, 0.1
 # Rest points, as shares of the way from the middle of the region to its ends. Further set points
 # take the columns in turn.
 PLACES = np.array([[0, 0, 0], [1, 1, -1], [-1, -1, 1], [1, -1, 1], [0.4, 0, 0], [-0.5, 1, -1]])
 
 
-class Law(Protocol):
-    """What `verify` asks of a law."""
+class Runnable(Protocol):
+    """What a simulation asks of a law."""
 
     @property
     def move_weight(self) -> float: ...
     def kernel(self, frame: Frame) -> TrackingKernel: ...
-    def fraction(self, frame: Frame, point: Array, slope: Array, delay: Complex) -> Fraction: ...
+
+
+class Law(Runnable, Protocol):
+    """What `verify` asks of one."""
+
+    def fraction(self, frame: Frame, jacobian: Array, delay: Complex) -> Fraction: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +74,8 @@ class Resting:
 
 @dataclass(frozen=True, eq=False)
 class TrackingProblem:
-    """`region` is the claimed box of set points, and `rows` the data in the user's units."""
+    """`region` is the claimed box of the controlled outputs, and `rows` the data in the user's
+    units."""
 
     task: TrackingTask
     source: Model
@@ -79,15 +89,8 @@ class TrackingProblem:
 
     @cached_property
     def frame(self) -> Frame:
-        scaling, system, fit = self.source.scaling, self.model.system, self.source.fit
-        misfit = 1 - fit / 100 if self.model.alternatives and fit is not None else 0
-        usual = np.median(self.rows[:, : system.outputs], 0)
-        room = (
-            np.abs(np.array(self.task.limit_box) - usual).min(0) / scaling.half_width[: len(usual)]
-        )
-        clearance = np.minimum(MISFITS * misfit, MOST_CLEARANCE) * np.nan_to_num(room, posinf=0)
-        clearance[: self.task.n_set_points] = 0
-        return Frame(self.task, system, scaling.centre, scaling.half_width, clearance)
+        scaling = self.source.scaling
+        return Frame(self.task, self.model.system, scaling.centre, scaling.half_width)
 
     @cached_property
     def inputs(self) -> Array:
@@ -110,7 +113,9 @@ class TrackingProblem:
 
     @cached_property
     def error_weights(self) -> Array:
-        return self.task.error_weights / self.frame.half_width[: self.task.n_set_points] ** 2
+        """Of the controlled outputs. With no set points, they are pinned by their limits."""
+        weights = self.task.error_weights * (1 if self.task.n_set_points else PENALTY)
+        return weights / self.frame.half_width[self.task.controlled] ** 2
 
     @cached_property
     def move_weights(self) -> Array:
@@ -119,31 +124,35 @@ class TrackingProblem:
 
     def weights(self, move_weight: float) -> Weights:
         steps, loads = (self.region[1] - self.region[0]) / 2, np.maximum(self.load, self.model.load)
+        if self.task.limits and not self.model.system.is_linear:
+            loads = np.maximum(loads, CURVED_LOAD * self.load)
         noise = NOISY_STEPS * np.maximum(self.model.system.noise, LEAST_NOISE**2)
-        return Weights(
-            self.error_weights, move_weight * self.move_weights, steps**2, loads**2, noise
-        )
+        moves, controlled = move_weight * self.move_weights, self.task.controlled
+        return Weights(controlled, self.error_weights, moves, steps**2, loads**2, noise)
 
     def set_points(self, shares: Array) -> Array:
         """From shares of the way to the region's ends."""
-        levels = shares[:, np.arange(self.task.n_set_points) % shares.shape[1]]
+        levels = shares[:, np.arange(len(self.task.controlled)) % shares.shape[1]]
         set_points: Array = self.region.mean(0) + levels * (self.region[1] - self.region[0]) / 2
         return set_points
 
     @property
     def span(self) -> str:
-        return " to ".join(map(show, self.frame.to_user(self.region)))
+        return " to ".join(map(show, self.frame.levels(self.region)))
 
     @cached_property
     def points(self) -> list[Array]:
         """Rest points (x, inputs) across the region, the most central first."""
-        (n, p, k, m), system, found = self.frame.sizes, self.model.system, []
-        free, outputs = np.arange(k, n + m), system.reach[:, :p].mean(0)
+        (n, p, _, m), system, found = self.frame.sizes, self.model.system, []
+        free = np.delete(np.arange(n + m), self.task.controlled)
+        outputs = system.reach[:, :p].mean(0)
         start = np.r_[self.model.usual_state(outputs), self.inputs.mean(0)]
         size = AT_REST * np.abs(self.frame.outside[:, n : n + m]).max()
         box = np.hstack([self.frame.limits, self.frame.action_box])
         for set_point in dict.fromkeys(map(tuple, self.set_points(PLACES))):
-            point = np.r_[self.model.usual_state(np.r_[set_point, start[k:p]]), start[n:]]
+            outputs = start[:p].copy()
+            outputs[self.task.controlled] = set_point
+            point = np.r_[self.model.usual_state(outputs), start[n:]]
             for _ in range(2):
                 point = system.at_rest(point, free)
                 if np.abs(system.step(point) - point[:n]).max() < size:
@@ -161,14 +170,27 @@ class TrackingProblem:
         return found
 
     @cached_property
-    def slopes(self) -> list[Array]:
+    def jacobians(self) -> list[Array]:
         """The model's Jacobian at each rest point."""
         return [self.model.system.jacobian(point) for point in self.points]
+
+    @cached_property
+    def travel(self) -> int:
+        """About how many steps the actions need to take the outputs across the region, or as far
+        as they can."""
+        (n, _, _, m), jacobian, steps = self.frame.sizes, self.jacobians[0], 1
+        power, response = np.eye(n) + jacobian[:, :n], jacobian[:, n : n + m]
+        room = np.ptp(self.frame.action_box, axis=0) / 2
+        while steps < LONGEST_TRAVEL and np.abs(power).max() > FADED:
+            if (np.abs(response[self.task.controlled]) @ room > np.ptp(self.region, axis=0)).all():
+                break
+            power, response, steps = power @ power, response + power @ response, 2 * steps
+        return steps
 
     def is_stable(self, steps: int) -> bool:
         """Whether the plant comes to rest by itself, with a time constant under that many steps."""
         n = self.model.system.order
-        return max(radius(np.eye(n) + slope[:, :n]) for slope in self.slopes) < 1 - 1 / steps
+        return max(radius(np.eye(n) + each[:, :n]) for each in self.jacobians) < 1 - 1 / steps
 
     def resting(self, model: Identified) -> list[Resting]:
         """That model and its ensemble, each under the load that holds the central rest point."""
@@ -184,7 +206,7 @@ class TrackingProblem:
 
     @cached_property
     def frequencies(self) -> Array:
-        own = [Plant(slope, self.model.system.delays) for slope in self.slopes]
+        own = [Plant(each, self.model.system.delays) for each in self.jacobians]
         return frequency.frequencies(own + [family[0].linear for family in self._families])
 
     @cached_property
@@ -198,8 +220,9 @@ class TrackingProblem:
     @cached_property
     def nominal(self) -> Responses:
         """The model at the middle of the region and at its corners, unless they are all alike."""
-        slopes = self.slopes[: 1 if self.model.system.is_linear else 2 + self.task.n_set_points]
-        return self.responses(Plant(slope, self.model.system.delays) for slope in slopes)
+        count = 1 if self.model.system.is_linear else 2 + len(self.task.controlled)
+        delays = self.model.system.delays
+        return self.responses(Plant(each, delays) for each in self.jacobians[:count])
 
     def present_loops(self, plants: Responses) -> Loops | None:
         if self.present is None:
@@ -234,23 +257,26 @@ class TrackingProblem:
         return self._possible[1]
 
     @cached_property
+    def simulated(self) -> list[Resting]:
+        """Those that can be simulated. Curved terms in states to spare may run away anywhere, which
+        says nothing of the plant."""
+        order = self.model.system.order
+        return [
+            each for each in self.members if each.system.is_linear or each.system.order <= order
+        ]
+
+    @cached_property
     def alternatives(self) -> list[Resting]:
-        """Those of them that are worth a simulation: the model's ensemble, and each other
+        """The fewer that are worth a long simulation: the model's ensemble, and each other
         structure."""
         own, *others = self._families
-        # Curved terms in states to spare may run away anywhere, which says nothing of the plant.
-        sound = (
-            each
-            for each, *_ in others
-            if each.system.is_linear or each.system.order <= own[0].system.order
-        )
-        return [each for each in (*own[1:], *sound) if each in self.members]
+        return [
+            each for each in (*own[1:], *(best for best, *_ in others)) if each in self.simulated
+        ]
 
     def loops(self, law: Law, plants: Responses, place: int = 0) -> Loops:
         """The law as it is at one of the rest points, around those plants."""
-        return Loops(
-            law.fraction(self.frame, self.points[place], self.slopes[place], self.delay), plants
-        )
+        return Loops(law.fraction(self.frame, self.jacobians[place], self.delay), plants)
 
     def nominal_loops(self, law: Law, first: int = 0) -> list[Loops]:
         """On the model, at each rest point from that one on."""

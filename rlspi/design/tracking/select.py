@@ -1,46 +1,46 @@
 """Choose one law: the cheapest candidate that keeps its margins on every plausible model.
 
-Margin is bought with the observer. A candidate is a gain, and a Kalman filter that assumes a load
-drifting at one of many rates beside the sensors' noise. A heavier move weight is the last resort:
-with a quick observer it first makes the peak sensitivity worse.
+Margin is bought with the observer. A candidate is a planner, and a Kalman filter that assumes a
+load drifting at one of many rates beside the sensors' noise. A heavier move weight is the last
+resort: with a quick observer it first makes the peak sensitivity worse.
 """
 
 from bisect import insort
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, product, zip_longest
+from itertools import product
 from operator import itemgetter
-from typing import NamedTuple
 
 import numpy as np
 
 from rlspi.design.outcome import DesignError
 from rlspi.design.tracking import linear
 from rlspi.design.tracking.frequency import Loops
+from rlspi.design.tracking.planning import planning_law
 from rlspi.design.tracking.problem import TrackingProblem
-from rlspi.design.tracking.scheduling import Scheduler
-from rlspi.design.tracking.simulation import SELECTION, Scenario, settled, simulate
+from rlspi.design.tracking.simulation import SELECTION, settled
 from rlspi.design.tracking.verify import MAX_PEAK, MAX_PLAUSIBLE_PEAK, checked_peaks
 from rlspi.errors import Cause
-from rlspi.policy.fraction import fraction, steady_spread, with_loads
-from rlspi.policy.tracking_law import TrackingLaw
+from rlspi.policy.fraction import fraction, steady_covariance, with_loads
+from rlspi.policy.planner import PlanningLaw
 
 # A law ranks by its cost, times this power of the factor by which its peak sensitivity passes the
 # usual. So only a plant that cannot do without, as an unstable one, gets more. Whoever gives a move
 # weight has chosen the cost, and gets the second.
-AVERSION, AVERSION_IF_GIVEN = 3.0, 0.02
+AVERSION, AVERSION_IF_GIVEN = 3.0, 0.007
 # The move weight unless one is given, and the factors by which it is raised if it gives no law.
 MOVE_WEIGHT, DETUNING, DETUNING_IF_GIVEN = 0.01, (1, 10, 100, 1000), (1, 3, 10)
 # How far the load is taken to drift in a step, over the sensors' noise; and then the factors that
 # are tried on the best of those.
 DRIFTS, BETWEEN = np.geomspace(1e-4, 30, 11), np.array([0.43, 0.66, 1.5, 2.3])
-# The steps over which it is followed, beside a state that is followed at once.
-RESETS = 0, 10
-# Margins say little of a limit or a curve, so with those this many observers are simulated for each
-# gain.
+# The steps over which it is followed, beside a state that is followed at once; and then
+# the factors on the best of those.
+RESETS, NEARBY = (0, 10), (0.5, 1, 2)
+# Margins say little of a limit or a curve, so with those this many observers are simulated.
 OBSERVERS = 3
-# A test holds each set point for this many runs of the training, and at least this many steps.
-RUNS, SHORTEST_HOLD = 3, 80
+# A test holds each set point for this many times the LQR's settling, beyond the time that
+# saturation takes, and for at least this many steps.
+SETTLINGS, SHORTEST_HOLD = 3, 80
 
 # An observer's drift and reset.
 type Tuning = tuple[float, float]
@@ -50,22 +50,23 @@ type Tuning = tuple[float, float]
 class Candidate:
     """`cost` and `peak` are on the best model, at the central rest point."""
 
-    law: TrackingLaw
+    law: PlanningLaw
     tuning: Tuning
     cost: float
     peak: float
 
 
-def select(problem: TrackingProblem, seed: int) -> tuple[TrackingLaw, int]:
+def select(problem: TrackingProblem) -> tuple[PlanningLaw, int]:
     """A law, and the steps in which it settles. Raises why the first weight gave none, if none
     does."""
     errors: list[DesignError] = []
     weight = problem.task.move_weight or MOVE_WEIGHT
     for factor in DETUNING if problem.task.move_weight is None else DETUNING_IF_GIVEN:
-        scheduler = Scheduler(problem, factor * weight, seed)
-        scenario = replace(SELECTION, hold=max(RUNS * scheduler.length, SHORTEST_HOLD))
         try:
-            for law in _ranked(problem, scheduler, scenario):
+            plain, settling = planning_law(problem, problem.jacobians[0], factor * weight)
+            hold = SETTLINGS * (settling + int(problem.model.system.delays.max())) + problem.travel
+            scenario = replace(SELECTION, hold=max(hold, SHORTEST_HOLD))
+            for law in _observed(problem, plain):
                 if not (response := settled(problem, law, scenario)).faults.any():
                     return law, response.hold
                 errors.append(response.failure(problem))
@@ -74,38 +75,8 @@ def select(problem: TrackingProblem, seed: int) -> tuple[TrackingLaw, int]:
     raise errors[0]
 
 
-def _ranked(
-    problem: TrackingProblem, scheduler: Scheduler, scenario: Scenario
-) -> list[TrackingLaw]:
-    """The linear gain and the trained one, each with its best observer; and then with its next
-    best."""
-    found = [_observed(problem, scheduler.law)]
-    if (plain := found[0]).laws:
-        may_gain = scheduler.may_gain(simulate(problem, plain.laws[0], scenario))
-    else:
-        may_gain = not problem.model.system.is_linear
-    if may_gain:
-        found.append(_observed(problem, scheduler.trained()))
-    if not (lists := [each.laws for each in found if each.laws]):
-        raise plain.refusal
-
-    def cost(law: TrackingLaw) -> float:
-        return float(simulate(problem, law, replace(scenario, noisy=1)).costs.sum())
-
-    if problem.task.move_weight is not None:
-        return sorted(chain(*lists), key=cost)
-    lists.sort(key=lambda laws: cost(laws[0]))
-    return [law for laws in zip_longest(*lists) for law in laws if law]
-
-
-class Observed(NamedTuple):
-    """A gain with each of its best observers that keep the margins, or else why none does."""
-
-    laws: list[TrackingLaw]
-    refusal: DesignError
-
-
-def _observed(problem: TrackingProblem, law: TrackingLaw) -> Observed:
+def _observed(problem: TrackingProblem, law: PlanningLaw) -> list[PlanningLaw]:
+    """With each of its best observers that keep the margins. Raises why, if none does."""
     aversion = AVERSION if problem.task.move_weight is None else AVERSION_IF_GIVEN
 
     def rank(candidate: Candidate, excess: float = 1.0) -> float:
@@ -133,21 +104,23 @@ def _observed(problem: TrackingProblem, law: TrackingLaw) -> Observed:
                 refusal = refusal if refusal.cause == Cause.UNCERTAIN else error
 
     consider(product(DRIFTS, RESETS))
-    if kept:
-        drift, reset = kept[0][1].tuning
-        consider(product(drift * BETWEEN, [reset]))
-    return Observed([each.law for _, each in kept[:wanted]], refusal)
+    if not kept:
+        raise refusal
+    drift, reset = kept[0][1].tuning
+    consider(product(drift * BETWEEN, sorted({reset * factor for factor in NEARBY})))
+    return [each.law for _, each in kept[:wanted]]
 
 
 def _candidates(
-    problem: TrackingProblem, law: TrackingLaw, tunings: Iterable[Tuning]
+    problem: TrackingProblem, law: PlanningLaw, tunings: Iterable[Tuning]
 ) -> Iterator[Candidate]:
-    frame, slope, plant = problem.frame, problem.slopes[0], problem.nominal[:1]
-    gain, weights = law.local_gain(frame, problem.points[0]), problem.weights(law.move_weight)
-    effects = with_loads(frame, slope, law.loads)[: len(slope), len(slope) :]
+    frame, jacobian, plant = problem.frame, problem.jacobians[0], problem.nominal[:1]
+    gain, weights = law.local_gain(frame, jacobian), problem.weights(law.move_weight)
+    effects = with_loads(frame, jacobian, law.loads)[: len(jacobian), len(jacobian) :]
     for drift, reset in tunings:
-        wander = linear.wander(frame, effects, drift * np.sqrt(frame.noise.mean()), reset)
-        if (spread := steady_spread(frame, slope, law.loads, wander)) is not None:
-            loops = Loops(fraction(frame, gain, slope, law.loads, spread, problem.delay), plant)
-            observed = replace(law, wander=wander, spread=spread)
+        noise = linear.process_noise(frame, effects, drift * np.sqrt(frame.noise.mean()), reset)
+        if (covariance := steady_covariance(frame, jacobian, law.loads, noise)) is not None:
+            controller = fraction(frame, gain, jacobian, law.loads, covariance, problem.delay)
+            loops = Loops(controller, plant)
+            observed = replace(law, process_noise=noise, covariance=covariance)
             yield Candidate(observed, (drift, reset), loops.costs(weights)[0], loops.peaks[0])

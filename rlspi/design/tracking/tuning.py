@@ -8,6 +8,7 @@ import numpy as np
 
 from rlspi._validation import Array
 from rlspi.design.outcome import DesignError, show
+from rlspi.design.problem import OUTWARD
 from rlspi.design.tracking.advice import with_test
 from rlspi.design.tracking.evidence import Evidence
 from rlspi.design.tracking.problem import RARE, TrackingProblem
@@ -49,14 +50,14 @@ class Design:
 
 
 def best_design(
-    task: TrackingTask, evidence: Evidence, names: list[str], seed: int
+    task: TrackingTask, evidence: Evidence, names: list[str]
 ) -> tuple[Model | None, Design | DesignError]:
     """A design and its model; or else the best model, if there is one, and why it gave none."""
     refusals: list[tuple[Model | None, DesignError]] = []
     try:
         for model, covered in _attempts(task, evidence, names):
             try:
-                return model, _design(task, model, evidence, covered, seed)
+                return model, _design(task, model, evidence, covered)
             except DesignError as error:
                 refusals.append((model, error))
     except DesignError as error:
@@ -69,27 +70,20 @@ def _attempts(
     task: TrackingTask, evidence: Evidence, names: list[str]
 ) -> Iterator[tuple[Model, Array]]:
     """Each model with a box of readings to claim. A narrower claim is the last resort."""
-    readings, models = evidence.rows[:, : task.n_set_points], evidence.models(task, names)
+    readings, models = evidence.rows[:, task.controlled], evidence.models(task, names)
     best = next(models)
     wide, narrow = (np.quantile(readings, [tail, 1 - tail], axis=0) for tail in TAILS)
     yield from ((model, wide) for model in chain([best], models))
-    is_same = np.array_equal(wide.clip(*task.set_point_range), narrow.clip(*task.set_point_range))
+    is_same = np.array_equal(_claimed(task, wide), _claimed(task, narrow))
     if not (is_same or best.identified.system.is_linear):
         yield best, narrow
 
 
-def _design(
-    task: TrackingTask, model: Model, evidence: Evidence, covered: Array, seed: int
-) -> Design:
-    problem = TrackingProblem(
-        task,
-        model,
-        _region(task, model, model.scaling.to_scaled(covered)),
-        evidence.rows,
-        evidence.present,
-    )
+def _design(task: TrackingTask, model: Model, evidence: Evidence, covered: Array) -> Design:
+    region = _region(task, model, covered)
+    problem = TrackingProblem(task, model, region, evidence.rows, evidence.present)
     check_present(problem)
-    law, hold = select(problem, seed)
+    law, hold = select(problem)
     found = verify(problem, law, hold)
     is_stable = problem.is_stable(SLOWEST * found.settling)
     reason = _account(problem, law, found)
@@ -98,27 +92,37 @@ def _design(
     )
 
 
+def _claimed(task: TrackingTask, covered: Array) -> Array:
+    """The part of the set points' range that is in that box. A whole period of them has no ends."""
+    whole, middle = task.set_point_range, covered.mean(0)
+    periods = 0 if task.periods is None else task.periods[task.controlled]
+    is_circle = task.wraps[task.controlled] & (np.ptp(whole, axis=0) >= periods)
+    return covered.clip(*np.where(is_circle, middle + OUTWARD * periods / 2, whole))
+
+
 def _region(task: TrackingTask, model: Model, covered: Array) -> Array:
-    k, whole = task.n_set_points, model.scaling.to_scaled(task.set_point_range)
-    region, noise = covered[:, :k].clip(*whole), np.sqrt(model.identified.system.noise[:k])
-    least = np.maximum(LEAST_REGION * (whole[1] - whole[0]), LEAST_NOISES * noise)
+    """In the model's scaled units."""
+    region, whole, which = _claimed(task, covered), task.set_point_range, task.controlled
+    least = np.maximum(LEAST_REGION * (whole[1] - whole[0]), LEAST_NOISES * model.noise[which])
     if (is_narrow := region[1] - region[0] < least).any():
-        i, seen = int(is_narrow.argmax()), model.scaling.to_user(covered[:, :k])
+        i, what = int(is_narrow.argmax()), "set points" if task.n_set_points else "band"
         raise DesignError(
             Cause.COVERAGE,
-            f"In the data, {model.names[i]} stays within {show(seen[:, i])}, with noise of "
-            f"{model.noise[i]:.3g}. That shows too little of its set points, "
-            f"{show(task.set_point_range[:, i])}.",
+            f"In the data, {model.names[which[i]]} stays within {show(covered[:, i])}, with noise "
+            f"of {model.noise[which[i]]:.3g}. That shows too little of its {what}, "
+            f"{show(whole[:, i])}.",
         )
-    return region
+    return (region - model.scaling.centre[which]) / model.scaling.half_width[which]
 
 
 def _account(problem: TrackingProblem, law: TrackingLaw, found: Findings) -> str:
-    fit, whole = problem.source.fit, problem.frame.to_scaled(problem.task.set_point_range)
+    task, fit = problem.task, problem.source.fit
+    within = ", within the limits" if task.limits and task.n_set_points else ""
+    deed = "follows set points" if task.n_set_points else "keeps to limits"
     sentences = [
         f"On the identified model{'' if fit is None else f' (held-out fit {fit.min():.0f}%)'}, the "
-        f"closed loop follows set points from {problem.span} and rejects loads, settling in under "
-        f"{found.settling} steps{', within the limits' if problem.task.limits else ''}.",
+        f"closed loop {deed} from {problem.span} and rejects loads, settling in under "
+        f"{found.settling} steps{within}.",
         f"Margins: gain {found.margins[0]:.2g}, delay {found.margins[1]:.2g} steps, at move_weight "
         f"{law.move_weight:.3g}. The peak sensitivity is {found.peaks[0]:.2g}, and at most "
         f"{found.peaks[1]:.2g} on the {len(problem.plausible.values)} models that fit the data.",
@@ -134,6 +138,8 @@ def _account(problem: TrackingProblem, law: TrackingLaw, found: Findings) -> str
             f"It should cost {least:.2g} to {most:.2g} times as much as the controller that made "
             "the log."
         )
-    if (np.abs(whole - problem.region) > NEAR * (whole[1] - whole[0])).any():
-        sentences.append("The data shows too little of the rest of set_point_bounds.")
+    claimed = np.ptp(problem.frame.levels(problem.region), axis=0)
+    if (claimed < (1 - NEAR) * np.ptp(task.set_point_range, axis=0)).any():
+        rest = "set_point_bounds" if task.n_set_points else "the range between the limits"
+        sentences.append(f"The data shows too little of the rest of {rest}.")
     return " ".join(sentences)

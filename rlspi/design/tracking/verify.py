@@ -8,11 +8,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rlspi._threads import any_in_halves
 from rlspi.design.outcome import DesignError
 from rlspi.design.tracking.problem import UNSTABLE, Law, Resting, TrackingProblem
-from rlspi.design.tracking.simulation import VERIFICATION, Response, Scenario, settled
+from rlspi.design.tracking.simulation import (
+    VERIFICATION,
+    Response,
+    Scenario,
+    corner_steps,
+    settled,
+    simulate,
+)
 from rlspi.errors import Cause
 from rlspi.model.identified import Identified
+from rlspi.tracking_task import wrapped
 
 # The usual peak sensitivity: on the best model, for a gain margin of 2.4 and a phase margin of 34°;
 # and on any plausible one.
@@ -50,7 +59,8 @@ def verify(problem: TrackingProblem, law: Law, hold: int) -> Findings:
     if (response := settled(problem, law, scenario)).faults.any():
         raise response.failure(problem)
     _check_gain(problem, response)
-    _check_alternatives(problem, law, replace(scenario, hold=response.hold), problem.alternatives)
+    _check_alternatives(problem, law, replace(scenario, hold=response.hold))
+    _check_corners(problem, law, response.hold)
     _check_halves(problem, law)
     gains, delays = zip(*(loops.margins() for loops in problem.nominal_loops(law)), strict=True)
     margins, cost = (min(gains), min(delays)), float(response.costs.mean())
@@ -88,7 +98,8 @@ def checked_peaks(problem: TrackingProblem, law: Law) -> tuple[float, float]:
 
 
 def _check_gain(problem: TrackingProblem, response: Response) -> None:
-    errors = response.set_points - response.set_points[0]
+    periods = problem.frame.periods[problem.task.controlled]
+    errors = wrapped(response.set_points - response.set_points[0], periods)
     if response.costs.sum() >= response.hold * (errors**2 @ problem.error_weights).sum():
         raise DesignError(
             Cause.NO_GAIN,
@@ -97,14 +108,30 @@ def _check_gain(problem: TrackingProblem, response: Response) -> None:
         )
 
 
-def _check_alternatives(
-    problem: TrackingProblem, law: Law, scenario: Scenario, plants: list[Resting]
-) -> None:
-    if any(settled(problem, law, scenario, plant).faults.any() for plant in plants):
+def _check_alternatives(problem: TrackingProblem, law: Law, scenario: Scenario) -> None:
+    def fails(plant: Resting) -> bool:
+        return bool(settled(problem, law, scenario, plant).faults.any())
+
+    if any_in_halves(fails, problem.alternatives):
         raise DesignError(
             Cause.UNCERTAIN,
             "The data leaves the plant too uncertain: the best controller found fails on other "
             "models that fit it as well.",
+        )
+
+
+def _check_corners(problem: TrackingProblem, law: Law, hold: int) -> None:
+    scenario = corner_steps(len(problem.task.controlled), hold)
+
+    def fails(plant: Resting) -> bool:
+        return bool(simulate(problem, law, scenario, plant).faults[:2].any())
+
+    if problem.task.limits and any_in_halves(fails, problem.simulated):
+        raise DesignError(
+            Cause.LIMITS,
+            "On a model that fits the data, the best controller found passes a limit in a step "
+            f"between two corners of {problem.span}. Narrow set_point_bounds, or record such "
+            "steps.",
         )
 
 
@@ -123,7 +150,8 @@ def _check_halves(problem: TrackingProblem, law: Law) -> None:
 
 
 def _relative_cost(problem: TrackingProblem, law: Law) -> tuple[float, float] | None:
-    if (present := problem.present_loops(problem.plausible)) is None:
+    present = problem.present_loops(problem.plausible)
+    if present is None or not problem.task.n_set_points:
         return None
     weights = problem.weights(law.move_weight)
     ratios = problem.loops(law, problem.plausible).costs(weights) / present.costs(weights)

@@ -4,23 +4,25 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rlspi
-from rlspi._ext.schedule import N_LANES
-from rlspi.design.tracking import linear, scheduling
+from rlspi.design.tracking import linear
+from rlspi.design.tracking.planning import planning_law
 from rlspi.design.tracking.problem import TrackingProblem
 from rlspi.model.identified import Identified
 from rlspi.model.system import System
 from rlspi.model.terms import Terms
-from rlspi.policy.fraction import steady_spread
+from rlspi.policy.fraction import steady_covariance
 from rlspi.task import Scaling
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlspi.MissingReadingWarning")
 
 
-def problem_of(delays=(0, 3, 1), curved=0.05, set_points=2, limits=None):
+def problem_of(delays=(0, 3, 1), curved=0.05, set_points=2, limits=None, max_move=0.4):
     """Three states, two of them measured; two actions; a disturbance; a product and a ramp."""
     exponents = np.vstack([np.eye(7, 8, -1, np.intp), [1, 0, 0, 1, 0, 0, 0, 0], np.eye(8)[6]])
     weights = np.array(
@@ -46,16 +48,17 @@ def problem_of(delays=(0, 3, 1), curved=0.05, set_points=2, limits=None):
     identified = Identified(system, None, weights[None], np.zeros((1, 3)), np.zeros(0, np.intp))
     model = rlspi.Model(identified, Scaling(box[:, :5], np.zeros(5)), list("abcde"), 2, None)
     region = 0.5 * box[:, :set_points]
-    task = rlspi.TrackingTask(box[:, :2], box[:, :2], region, 0.1, 1, 0.4, limits, box[:, :1])
+    task = rlspi.TrackingTask(box[:, :2], box[:, :2], region, 0.1, 1, max_move, limits, box[:, :1])
     return TrackingProblem(task, model, region, box[:, :5])
 
 
-def law_of(problem, bent=0.0):
-    law, rng = scheduling.Scheduler(problem, 0.1, 0).law, np.random.default_rng(0)
-    wander = linear.wander(problem.frame, np.zeros((problem.frame.sizes[0], 1)), 0.003, 0)
-    spread = steady_spread(problem.frame, problem.slopes[0], law.loads, wander)
-    first, second = (w + bent * rng.standard_normal(w.shape) for w in (law.first, law.second))
-    return replace(law, wander=wander, spread=spread, first=first, second=second)
+def law_of(problem, **changes):
+    frame, jacobian = problem.frame, problem.jacobians[0]
+    law = planning_law(problem, jacobian, 0.1)[0]
+    noise = linear.process_noise(frame, np.zeros((frame.sizes[0], 1)), 0.003, 0)
+    covariance = steady_covariance(frame, jacobian, law.loads, noise)
+    planner = replace(law.planner, **changes)
+    return replace(law, process_noise=noise, covariance=covariance, planner=planner)
 
 
 def margins(problem, law):
@@ -74,45 +77,74 @@ def run(problem, law, set_point, steps, load=(0, 0, 0), plant=None):
 @pytest.fixture(scope="module")
 def limited():
     problem = problem_of(limits=([-0.3, -np.inf], [np.inf, 0.3]))
-    return rlspi.TrackingPolicy(problem.task, law_of(problem, 0.01))
+    return rlspi.TrackingPolicy(problem.task, law_of(problem))
 
 
-def test_the_gradient_agrees_with_differences():
-    problem, rng = problem_of(limits=([-0.3, -np.inf], [np.inf, 0.3])), np.random.default_rng(1)
-    law, scheduler = law_of(problem, 0.02), scheduling.Scheduler(problem, 0.1, 0)
-    kernel, weights = scheduler.kernel(law, 12), np.r_[law.first.T.ravel(), law.second.ravel()]
-    state, *given = (rng.uniform(-0.7, 0.7, (rows, N_LANES)) for rows in (10, 2, 3))
-
-    def objective(at, gradient=None):
-        return kernel(*np.split(at, [law.first.size]), state.copy(), *given, gradient)[0]
-
-    gradient = np.zeros(len(weights))
-    objective(weights, gradient)
-    for along in 1e-7 * rng.standard_normal((4, len(weights))):
-        rise = objective(weights + along) - objective(weights - along)
-        assert rise / 2 == pytest.approx(gradient @ along, rel=1e-4)
+def outputs_of(system, actions, disturbances):
+    """From rest at 0, with a row for each step."""
+    inputs, x, outputs = np.c_[actions, disturbances], np.zeros(3), []
+    for t in range(len(inputs)):
+        outputs.append(x[:2])
+        felt = [inputs[t - d, j] if t >= d else 0 for j, d in enumerate(system.delays)]
+        x = system.step(np.r_[x, felt])
+    return np.array(outputs)
 
 
-def test_the_controller_acts_as_the_law_that_was_trained():
-    problem = problem_of()
-    law, state = law_of(problem, 0.02), np.zeros((10, N_LANES))
-    y, u = run(
-        problem,
-        replace(
-            law,
-            steady_of=law.steady_of[:0],
-            steady_drift=law.steady_drift[:0],
-            steady_slope=law.steady_slope[:0],
-        ),
-        [0.45, -0.4],
-        16,
-    )
-    targets, kernel = (
-        np.outer([0.45, -0.4], np.ones(N_LANES)),
-        scheduling.Scheduler(problem, 0.1, 0).kernel(law, 15),
-    )
-    kernel(law.first.T.ravel(), law.second.ravel(), state, targets, np.zeros((3, N_LANES)))
-    assert np.allclose(state[[0, 1, 3, 4], 0], np.r_[y[15], u[14]], atol=1e-9)
+@pytest.mark.parametrize(("delays", "curved"), [((2, 2, 4), 0), ((0, 3, 1), 0.05)])
+def test_with_rows_ahead_it_acts_as_scipys_optimum_within_the_bounds(delays, curved):
+    problem, steps = problem_of(delays, curved, max_move=None), np.arange(60)[:, None]
+    set_points = np.where(steps < 8, 0, np.where(steps < 18, [0.55, 0.5], [0.1, -0.2]))
+    forecast, system = np.where(steps < 12, 0, 0.8), problem.model.system
+
+    def residuals(flat):
+        actions = flat.reshape(-1, 2)
+        errors = outputs_of(system, actions, forecast) - set_points
+        return np.r_[errors.ravel(), 0.1**0.5 * np.diff(actions, axis=0, prepend=0).ravel()]
+
+    best = scipy.optimize.least_squares(residuals, np.zeros(120), bounds=(-1, 1), ftol=1e-7)
+    policy = rlspi.TrackingPolicy(problem.task, law_of(problem, horizon=60))
+    controller, actions = policy.start([0, 0]), np.zeros((60, 2))
+    for t in range(60):
+        y = outputs_of(system, actions[: t + 1], forecast[: t + 1])[-1]
+        actions[t] = controller(y, set_points[t:], forecast[t:])
+    assert abs(actions).max() == pytest.approx(1)
+    assert np.square(residuals(actions)).sum() == pytest.approx(2 * best.cost, rel=2e-3)
+    assert abs(actions[:30] - best.x.reshape(-1, 2)[:30]).max() < 0.02
+
+
+def test_with_no_bound_in_reach_it_is_scipys_lqr():
+    problem = problem_of((0, 0, 0), curved=0)
+    jacobian, law = problem.jacobians[0], law_of(problem)
+    a, b = np.eye(3) + jacobian[:, :3], jacobian[:, 3:5]
+    a, b = np.block([[a, b], [np.zeros((2, 3)), np.eye(2)]]), np.vstack([b, np.eye(2)])
+    value = scipy.linalg.solve_discrete_are(a, b, np.diag([1.0, 1, 0, 0, 0]), 0.1 * np.eye(2))
+    moves = -np.linalg.solve(0.1 * np.eye(2) + b.T @ value @ b, b.T @ value @ a)
+    gain = law.local_gain(problem.frame, jacobian)
+    assert np.allclose(gain[:, [0, 1, 2, 5, 6]], moves + np.eye(2, 5, 3), atol=1e-4)
+
+
+def test_rows_that_do_not_change_act_as_one_row(limited):
+    one, many = limited.start([0, 0]), limited.start([0, 0])
+    limits = [np.tile(end, (70, 1)) for end in limited.task.limits]
+    for y in np.random.default_rng(0).normal(0, 0.02, (30, 2)):
+        ahead = np.tile([0.2, -0.1], (200, 1)), np.full((3, 1), 0.3)
+        assert np.array_equal(one(y, [0.2, -0.1], 0.3), many(y, *ahead, limits=limits))
+
+
+def test_where_every_sweep_fails_the_plant_is_held_at_rest():
+    problem = problem_of((0, 0, 0))
+    law = law_of(problem, value=np.full((5, 5), np.nan))
+    y, u = run(problem, law, [0.3, -0.2], 300, [0.1, -0.1, 0])
+    assert np.allclose(u[-1], [-0.1, 0.1], atol=0.1)
+    assert abs(y).max() < 0.15
+
+
+def test_a_spare_action_goes_back_to_where_it_started():
+    problem = problem_of(set_points=1)
+    set_points, loads = np.repeat([0.5, -0.5, 0.45, 0], [50, 50, 50, 1500]), np.zeros((1650, 3))
+    kernel = law_of(problem).kernel(problem.frame)
+    _, u = kernel.simulate(kernel, np.zeros(6), set_points[:, None], loads, loads[:, :2].copy())
+    assert abs(u[-1]).max() < 0.005
 
 
 def test_the_kernels_model_is_the_identified_one_beyond_its_reach_too():
@@ -127,7 +159,7 @@ def test_the_kernels_model_is_the_identified_one_beyond_its_reach_too():
 @pytest.mark.parametrize("set_points", [1, 2], ids=["a spare action", "square"])
 def test_a_load_and_a_wrong_model_leave_no_offset(set_points):
     problem = problem_of(set_points=set_points)
-    law, system = law_of(problem, 0.01), problem.model.system
+    law, system = law_of(problem), problem.model.system
     wrong = replace(problem.frame, system=replace(system, weights=1.2 * system.weights + 0.002))
     y, _ = run(problem, law, [0.3, -0.2][:set_points], 800, [0.1, -0.1, 0.5], wrong.plant)
     assert np.allclose(y[-1, :set_points], [0.3, -0.2][:set_points], atol=1e-6)
@@ -137,7 +169,7 @@ def test_a_load_and_a_wrong_model_leave_no_offset(set_points):
 def test_a_saturated_action_gives_the_nearest_point():
     problem = problem_of(curved=0)
     y, u = run(problem, law_of(problem), [1, -1], 600)
-    slope, grid = problem.slopes[0], np.stack(np.meshgrid(*[np.linspace(-1, 1, 801)] * 2), -1)
+    slope, grid = problem.jacobians[0], np.stack(np.meshgrid(*[np.linspace(-1, 1, 801)] * 2), -1)
     reachable = grid.reshape(-1, 2) @ np.linalg.solve(-slope[:, :3], slope[:, 3:5])[:2].T
     nearest = reachable[np.square(reachable - [1, -1]).sum(1).argmin()]
     assert abs(u[-1]).max() == pytest.approx(1, abs=1e-3)

@@ -1,6 +1,7 @@
 """Each check of a tracker's verdict, on a plant that is written down here."""
 
 from dataclasses import replace
+from itertools import pairwise, permutations, product
 
 import control
 import numpy as np
@@ -11,6 +12,7 @@ from rlspi.design.outcome import DesignError
 from rlspi.design.tracking.present import Present
 from rlspi.design.tracking.problem import TrackingProblem
 from rlspi.design.tracking.select import select
+from rlspi.design.tracking.simulation import corner_steps
 from rlspi.design.tracking.verify import check_present, verify
 from rlspi.model.identified import Identified
 from rlspi.model.system import System
@@ -45,7 +47,7 @@ def pi(gain, reset):
 
 @pytest.fixture(scope="module")
 def chosen():
-    return select(problem_of(), 0)
+    return select(problem_of())
 
 
 def refusal(problem, law, hold):
@@ -70,9 +72,9 @@ def test_the_peak_and_the_margins_are_those_of_the_running_controller(chosen):
 
 def test_the_observer_buys_the_margin_that_the_plausible_models_need(chosen):
     problem = problem_of(alternatives=(plant(1.5, 7),))
-    law, hold = select(problem, 0)
+    law, hold = select(problem)
     assert law.move_weight == chosen[0].move_weight
-    assert law.wander[-1, -1] < chosen[0].wander[-1, -1]
+    assert law.process_noise[-1, -1] < chosen[0].process_noise[-1, -1]
     assert verify(problem, law, hold).peaks[1] < 2.25
 
 
@@ -83,18 +85,37 @@ def test_a_plausible_model_with_poor_margins_refuses_it(chosen):
 
 def test_poor_margins_on_the_best_model_refuse_it():
     problem = problem_of(plant(-1, 2, 1.33), task={"move_weight": 0.01})
-    law, _ = select(problem_of(plant(-1, 2, 1.05), task={"move_weight": 0.01}), 0)
+    law, _ = select(problem_of(plant(-1, 2, 1.05), task={"move_weight": 0.01}))
     assert refusal(problem, replace(law, model=problem.model), 80).cause == "margins"
 
 
 def test_poor_margins_at_a_corner_refuse_it(chosen):
-    problem = problem_of(plant(curved=([3, 0], 0.4)))
+    problem = problem_of(plant(curved=([3, 0], 0.8)))
     assert refusal(problem, replace(chosen[0], model=problem.model), 80).cause == "margins"
 
 
 def test_a_passed_limit_refuses_it(chosen):
-    problem = problem_of(task={"limits": (-0.5, 0.5), "max_move": 0.02})
-    assert refusal(problem, *chosen).cause == "limits"
+    problem, (law, hold) = problem_of(task={"limits": (-0.5, 0.5), "max_move": 0.02}), chosen
+    heedless = replace(law, planner=replace(law.planner, penalties=np.zeros(1)))
+    error = refusal(problem, heedless, hold)
+    assert (error.cause, "On the identified model" in error.reason) == ("limits", True)
+
+
+def test_a_limit_passed_between_corners_on_any_plausible_model_refuses_it():
+    task = {"limits": (-0.52, 0.52)}
+    law, hold = select(problem_of(task=task))
+    assert verify(problem_of(task=task, alternatives=(plant(0.98),)), law, hold)
+    # A draw from another structure's uncertainty meets no other simulation.
+    doubtful = replace(plant(0.98), ensemble=plant(1.25).system.weights[None])
+    error = refusal(problem_of(task=task, alternatives=(doubtful,)), law, hold)
+    assert (error.cause, "between two corners" in error.reason) == ("limits", True)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_the_corner_steps_join_every_pair(size):
+    corners = [*map(tuple, corner_steps(size, 1).levels[1:, :-2])]
+    steps = {pair for pair in pairwise(corners) if pair[0] != pair[1]}
+    assert steps == set(permutations(product((-1, 1), repeat=size), 2))
 
 
 def test_a_loop_that_does_not_settle_refuses_it(chosen):
@@ -121,7 +142,7 @@ def test_it_must_do_as_well_as_the_present_controller_on_every_model(chosen):
         problem_of(present=pi(0.3, 0.03), alternatives=(plant(0.8),)), *chosen
     ).relative_cost
     assert 0.2 < least < most < 0.7
-    timid, hold = select(problem_of(task={"move_weight": 300}), 0)
+    timid, hold = select(problem_of(task={"move_weight": 300}))
     error = refusal(problem_of(present=pi(0.9, 0.1)), replace(timid, move_weight=0.01), hold)
     assert (error.cause, "one that made the log" in error.reason) == ("no_gain", True)
 
