@@ -1,5 +1,6 @@
 """Looking ahead: profiles and tariffs against their least costs, and an arm with joint limits."""
 
+import further_plans
 import numpy as np
 import plans
 import pytest
@@ -46,6 +47,28 @@ def test_profiles(record):
 def test_a_tariff(name, record):
     bill, excess = worst_bill(plans.ECONOMIES[name], plans.least_costs()[name])
     record(name, f"bill {bill:.3f}, excess {excess:.3f}")
+    assert bill <= 1.05
+    assert excess <= 0.02
+
+
+@pytest.mark.parametrize(("name", "most"), [("kiln", 1.35), ("blender", 1.35)])
+def test_a_further_profile(name, most, record):
+    rig = further_plans.PROFILES[name]
+    trackers = [rlspi.Tracker(rlspi.TrackingTask(**rig.task), seed) for seed in SEEDS]
+    for seed, tracker in enumerate(trackers):
+        tracker.learn(rig.live(seed).step, start=rig.u0)
+    policies, least = [each.policy for each in trackers], further_plans.least_costs()[name]
+    cost, _ = worst_profile(rig, policies, least)
+    blind = policies[0].start(rig.u0)
+    without = plans.follow(rig, lambda y, r, d: blind(y, r[0], d)).cost / least
+    record(f"profile, {name}", f"cost {cost:.2f}, and {without:.0f} with no rows ahead")
+    assert cost <= most
+
+
+def test_a_further_tariff(record):
+    job, least = further_plans.ECONOMIES["cold_store"], further_plans.least_costs()["cold_store"]
+    bill, excess = worst_bill(job, least)
+    record("cold_store", f"bill {bill:.3f}, excess {excess:.3f}")
     assert bill <= 1.05
     assert excess <= 0.02
 
