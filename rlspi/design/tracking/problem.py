@@ -26,9 +26,6 @@ from rlspi.tracking_task import TrackingTask
 RARE = 0.002
 # Loads are this share of the half-range that the actions covered.
 LOAD = 0.1
-# In a fast step a curved model leaves its data, and its error acts as a load this many times as
-# large. Only feedback can then keep a limit, so with limits the observer is chosen for that.
-CURVED_LOAD = 3.0
 # No sensor is taken to be better than this, in scaled units: a simulator's is exact.
 LEAST_NOISE = 1e-3
 # A cost counts this many steps of noise for each step of the set points and of the load.
@@ -124,8 +121,6 @@ class TrackingProblem:
 
     def weights(self, move_weight: float) -> Weights:
         steps, loads = (self.region[1] - self.region[0]) / 2, np.maximum(self.load, self.model.load)
-        if self.task.limits and not self.model.system.is_linear:
-            loads = np.maximum(loads, CURVED_LOAD * self.load)
         noise = NOISY_STEPS * np.maximum(self.model.system.noise, LEAST_NOISE**2)
         moves, controlled = move_weight * self.move_weights, self.task.controlled
         return Weights(controlled, self.error_weights, moves, steps**2, loads**2, noise)

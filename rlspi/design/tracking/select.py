@@ -24,18 +24,18 @@ from rlspi.errors import Cause
 from rlspi.policy.fraction import fraction, steady_covariance, with_loads
 from rlspi.policy.planner import PlanningLaw
 
-# A law ranks by its cost, times this power of the factor by which its peak sensitivity passes the
-# usual. So only a plant that cannot do without, as an unstable one, gets more. Whoever gives a move
-# weight has chosen the cost, and gets the second.
-AVERSION, AVERSION_IF_GIVEN = 3.0, 0.007
+# A law ranks by the cost of loads and noise, times this power of the factor by which its peak
+# sensitivity passes the usual. So only a plant that cannot do without, as an unstable one, gets
+# more: 2.2 must halve that cost. Whoever gives a move weight has chosen the cost, and gets the
+# second.
+AVERSION, AVERSION_IF_GIVEN = 3.0, 0.3
 # The move weight unless one is given, and the factors by which it is raised if it gives no law.
 MOVE_WEIGHT, DETUNING, DETUNING_IF_GIVEN = 0.01, (1, 10, 100, 1000), (1, 3, 10)
 # How far the load is taken to drift in a step, over the sensors' noise; and then the factors that
 # are tried on the best of those.
 DRIFTS, BETWEEN = np.geomspace(1e-4, 30, 11), np.array([0.43, 0.66, 1.5, 2.3])
-# The steps over which it is followed, beside a state that is followed at once; and then
-# the factors on the best of those.
-RESETS, NEARBY = (0, 10), (0.5, 1, 2)
+# The steps over which it is followed, beside a state that is followed at once.
+RESETS = 0, 10
 # Margins say little of a limit or a curve, so with those this many observers are simulated.
 OBSERVERS = 3
 # A test holds each set point for this many times the LQR's settling, beyond the time that
@@ -107,7 +107,7 @@ def _observed(problem: TrackingProblem, law: PlanningLaw) -> list[PlanningLaw]:
     if not kept:
         raise refusal
     drift, reset = kept[0][1].tuning
-    consider(product(drift * BETWEEN, sorted({reset * factor for factor in NEARBY})))
+    consider(product(drift * BETWEEN, [reset]))
     return [each.law for _, each in kept[:wanted]]
 
 
@@ -116,6 +116,8 @@ def _candidates(
 ) -> Iterator[Candidate]:
     frame, jacobian, plant = problem.frame, problem.jacobians[0], problem.nominal[:1]
     gain, weights = law.local_gain(frame, jacobian), problem.weights(law.move_weight)
+    # No observer changes the answer to a set point, and that cost would hide those that it does.
+    weights = replace(weights, set_points=0 * weights.set_points)
     effects = with_loads(frame, jacobian, law.loads)[: len(jacobian), len(jacobian) :]
     for drift, reset in tunings:
         noise = linear.process_noise(frame, effects, drift * np.sqrt(frame.noise.mean()), reset)
