@@ -170,6 +170,14 @@ def test_a_limit_that_cannot_be_kept_gives_the_least_excess_and_a_status():
     assert 5.3 < live.outputs() < 5.4
 
 
+def test_a_tracker_is_not_revoked_within_limits_that_replace_its_tasks():
+    tracker, live = pickle.loads(pickle.dumps(tower())), TOWER.rig.live()
+    tracker.start(0.4)
+    rows = driven(tracker, live.step, np.array([0.4]), 80, disturbances=0.0, limits=(1.8, 5.5))
+    assert rows[-1, 0] == pytest.approx(1.83, abs=0.03)
+    assert tracker.policy.passed
+
+
 def two_heaters(**task):
     actions = np.random.default_rng(0).uniform(0, 1, (100, 2)).repeat(15, 0)
     tracker = rlspi.Tracker(rlspi.TrackingTask((0, 2), ([0, 0], [1, 1]), (0.4, 1.6), **task))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
+from global_plants import at_angle, swing
 from numpy.testing import assert_allclose
 from recordings import LOGS
 from scipy.signal import butter, lfilter
@@ -190,3 +191,26 @@ def test_a_real_heater_and_a_real_drive_run_free(name, least):
         y, u = pd.read_csv(LOGS / name)[["y", "u"]].to_numpy().T
     split = int(0.7 * len(y))
     assert rlspi.identify(y[:split], u[:split]).score(y[split:], u[split:]) > least
+
+
+def test_a_noisy_swing_under_feedback_is_given_no_dead_time():
+    rng, outputs, actions = np.random.default_rng(0), [], []
+    x = at_angle(rng.uniform(-np.pi, np.pi, 25), rng.uniform(-1, 1, 25))
+    for _ in range(200):
+        outputs.append(y := x + [0.03, 0.03, 0.24] * rng.standard_normal(x.shape))
+        lack = 15 * (1 - y[:, 0]) - y[:, 2] ** 2 / 2
+        pump = np.where(y[:, 0] > 0.9, -10 * y[:, 1] - 2 * y[:, 2], lack * y[:, 2])
+        actions.append(u := np.clip(pump + rng.normal(0, 0.5, 25), -2, 2)[:, None])
+        x = swing(x, u)
+    model = rlspi.identify(*([*np.swapaxes(each, 0, 1)] for each in (outputs, actions)))
+    assert model.delays == (0,)
+
+
+def test_hidden_states_are_found_behind_a_dead_time_longer_than_the_lags():
+    rng = np.random.default_rng(0)
+    u = rng.uniform(-1, 1, 600).repeat(5)
+    late = lfilter([0] * 61 + [0.3], [1, -0.7], u)
+    y = np.transpose([lfilter([0, 1 - pole], [1, -pole], late) for pole in (0.9, 0.8, 0.6, 0.95)])
+    model = rlspi.identify(y + 0.003 * rng.standard_normal(y.shape), u)
+    assert 59 <= model.delays[0] <= 61
+    assert model.fit.min() > 95

@@ -139,6 +139,28 @@ def test_where_every_sweep_fails_the_plant_is_held_at_rest():
     assert abs(y).max() < 0.15
 
 
+def test_a_plan_that_is_no_number_holds_the_action():
+    problem = problem_of()
+    controller = rlspi.TrackingPolicy(problem.task, law_of(problem)).start([0.1, 0.2])
+    controller([0, 0], [0, 0], 0)
+    broken = rlspi.TrackingPolicy(problem.task, law_of(problem, gain=np.full((2, 5), np.nan)))
+    resumed = rlspi.Controller.resumed(broken, controller.memory)
+    assert np.allclose([resumed([0, 0], [0.3, 0], 0) for _ in range(40)][-1], [0.1, 0.2], atol=0.5)
+
+
+def test_it_slows_near_a_limit_so_that_a_stronger_plant_keeps_it():
+    problem = problem_of((0, 0, 0), set_points=1, limits=([-0.9, -0.9], [0.5, 0.9]))
+    system = problem.model.system
+    stronger = replace(system, weights=system.weights * np.where(np.arange(9) == 4, 1.3, 1))
+    plant = replace(problem.frame, system=stronger).plant
+    careful, careless = (
+        run(problem, law_of(problem, **changes), [0.5], 200, plant=plant)[0][:, 0]
+        for changes in ({}, {"clearance": np.zeros(1)})
+    )
+    assert careful.max() < 0.505 < 0.51 < careless.max()
+    assert careful[-1] == pytest.approx(0.49, abs=0.002)
+
+
 def test_a_spare_action_goes_back_to_where_it_started():
     problem = problem_of(set_points=1)
     set_points, loads = np.repeat([0.5, -0.5, 0.45, 0], [50, 50, 50, 1500]), np.zeros((1650, 3))
