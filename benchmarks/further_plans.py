@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from plans import DAY, Economy, between, write_references
+from plans import Economy, between, write_references
 from rigs import Rig, root
 
 REFERENCES = Path(__file__).with_suffix(".json")

@@ -24,6 +24,8 @@ type Box = tuple[Array, Array]
 
 # A step's time and memory grow with the horizon, and firmware keeps that memory on its stack.
 LONGEST_HORIZON = 1000
+# Bounds that span more periods than this are in degrees, where the period is in radians.
+MOST_TURNS = 8
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -105,7 +107,9 @@ class TrackingTask:
             dt=None if dt is None else as_positive(dt, "dt"),
             prices=None if prices is None else _as_prices(prices, m),
             horizon=None if horizon is None else _as_horizon(horizon),
-            periods=None if periods is None else _as_periods(periods, p),
+            periods=None
+            if periods is None
+            else _as_periods(periods, np.ptp(self.output_bounds, axis=0)),
         )
         if not len(self.controlled):
             raise ValueError("The task asks for nothing: give set_point_bounds, or finite limits")
@@ -241,11 +245,14 @@ def _as_horizon(given: object) -> int:
     return horizon
 
 
-def _as_periods(given: Any, size: int) -> Array:
+def _as_periods(given: Any, widths: Array) -> Array:
     listed = [0 if each is None else each for each in given] if np.iterable(given) else given
-    periods = check_finite(as_vector(listed, size, "periods"), "periods")
-    if periods.min() < 0:
-        raise ValueError(f"periods must not be negative, got {given!r:.80}")
+    periods = check_finite(as_vector(listed, len(widths), "periods"), "periods")
+    for i in np.flatnonzero((periods != 0) & (MOST_TURNS * periods < widths))[:1]:
+        raise ValueError(
+            f"The period of output {i} is {periods[i]:g}, but its output_bounds span {widths[i]:g}. "
+            "Give both in the same unit"
+        )
     return frozen(periods)
 
 

@@ -60,9 +60,9 @@ cdef inline int is_credible(const Observer *o, real scaled) noexcept nogil:
 
 
 cdef inline real wrapped(real difference, real period) noexcept nogil:
-    """The short way round, if the period is not 0."""
+    """The short way round. With a period of 0, or with NaN, there is none."""
     cdef int turns
-    if period == 0:
+    if not size_of(difference) < 1000000 * period:
         return difference
     turns = <int>(difference / period + (0.5 if difference > 0 else -0.5))
     return difference - period * <real>(turns)

@@ -150,6 +150,7 @@ def test_rows_ahead_may_come_in_any_form():
         ({"prices": [1, 2]}, "prices must have shape"),
         ({"prices": 0}, "prices are all 0"),
         ({"periods": 360}, "has a period, so it can have no limits"),
+        ({"periods": 0.1}, "span 6. Give both in the same unit"),
         ({"limits": (8, 9)}, "leave none of its output_bounds"),
     ],
 )

@@ -157,7 +157,7 @@ def test_it_slows_near_a_limit_so_that_a_stronger_plant_keeps_it():
         run(problem, law_of(problem, **changes), [0.5], 200, plant=plant)[0][:, 0]
         for changes in ({}, {"clearance": np.zeros(1)})
     )
-    assert careful.max() < 0.505 < 0.51 < careless.max()
+    assert careful.max() < 0.5 < careless.max()
     assert careful[-1] == pytest.approx(0.49, abs=0.002)
 
 
