@@ -41,13 +41,13 @@ cdef void inverse_filter(double *x, Py_ssize_t size, const double *c, int memory
         x[t] = last
 
 
-def lagged(signals, double pole):
-    """Each column through a lag of unit gain, which starts at rest."""
-    cdef double[:, ::1] columns = np.array((1 - pole) * (signals - signals[0]).T, order="C")
-    cdef double c = -pole
+def lagged(signals, const double[::1] denominator):
+    """Each column through those poles, with unit gain and from rest. The first coefficient is 1."""
+    gain = np.sum(denominator)
+    cdef double[:, ::1] columns = np.array(gain * (signals - signals[0]).T, order="C")
     cdef Py_ssize_t j
     for j in range(columns.shape[0]):
-        inverse_filter(&columns[j, 0], columns.shape[1], &c, 1)
+        inverse_filter(&columns[j, 0], columns.shape[1], &denominator[1], len(denominator) - 1)
     return signals[0] + np.asarray(columns).T
 
 

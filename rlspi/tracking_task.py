@@ -250,8 +250,8 @@ def _as_periods(given: Any, widths: Array) -> Array:
     periods = check_finite(as_vector(listed, len(widths), "periods"), "periods")
     for i in np.flatnonzero((periods != 0) & (MOST_TURNS * periods < widths))[:1]:
         raise ValueError(
-            f"The period of output {i} is {periods[i]:g}, but its output_bounds span {widths[i]:g}. "
-            "Give both in the same unit"
+            f"The period of output {i} is {periods[i]:g}, but its output_bounds span "
+            f"{widths[i]:g}. Give both in the same unit"
         )
     return frozen(periods)
 

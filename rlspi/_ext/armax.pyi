@@ -1,6 +1,6 @@
 from rlspi._validation import Array, Indices
 
-def lagged(signals: Array, pole: float) -> Array: ...
+def lagged(signals: Array, denominator: Array) -> Array: ...
 
 class Equation:
     start_penalty: float

@@ -24,6 +24,8 @@ from rlspi.model.validation import CAUTION, Score
 DISTANCE = 3.0
 # The time constants of a further lag that are tried, in steps.
 LAGS = np.geomspace(2, 256, 15)
+# The frequencies of a further resonance, in radians a step, and its damping ratio.
+RESONANCES, DAMPING = np.geomspace(0.8, 0.05, 9), 0.15
 
 # The fits of the outputs before one, and after it.
 type Beside = tuple[Sequence[Fit], Sequence[Fit]]
@@ -79,41 +81,45 @@ def of_fits(
     return tuple(found)
 
 
-def with_hidden_lag(
+def with_hidden_modes(
     search: Search, data: Segments, rows_of: Callable[[Segments], Rows], beside: Beside
 ) -> tuple[Identified, ...]:
-    """The best fit behind the slowest further lag that the rows allow, if they allow any.
+    """The best fit behind the slowest further lag that the rows allow, and behind the slowest
+    resonance, if they allow any.
 
-    A whole order more costs three parameters, and so seldom stays plausible. But a slow plant's
-    second lag is the usual thing for a log to miss, and a bold controller is the first to find it.
+    A whole order more costs three parameters, and so seldom stays plausible. But such a mode is the
+    usual thing for a log to miss, and a bold controller is the first to find it.
     """
-    best, found = search.best, None
-    structure = best.structure
-    for steps in LAGS[search.rows.longest_delay > LAGS]:
-        pole = float(np.exp(-1 / steps))
-        inputs = np.vstack([lagged(data.inputs[a:b], pole) for a, b in data.spans()])
-        rows = rows_of(replace(data, inputs=inputs))
-        behind = Search(rows, search.outputs[0])
-        # The lag takes the place of a part of each dead time.
-        fit = behind.jump(behind.fit(structure, best.memory), is_far=False)
-        structure = fit.structure
-        if search.rows.count * np.log(fit.noise / best.noise) < DISTANCE**2:
-            found = _behind(fit, pole, rows.outputs)
-        elif found or steps > max(best.structure.delays):
-            break
-    return of_fits([found], data, beside, has_ensemble=False) if found else ()
+    best, found = search.best, []
+    lags = [(steps, [np.exp(-1 / steps)]) for steps in LAGS[search.rows.longest_delay > LAGS]]
+    poles = np.exp(RESONANCES * (1j - DAMPING))
+    for family in (lags, [(0, [pole, pole.conjugate()]) for pole in poles]):
+        structure, slowest = best.structure, None
+        for steps, roots in family:
+            denominator = np.poly(roots).real.copy()
+            inputs = np.vstack([lagged(data.inputs[a:b], denominator) for a, b in data.spans()])
+            behind = Search(rows_of(replace(data, inputs=inputs)), search.outputs[0])
+            # The mode takes the place of a part of each dead time.
+            fit = behind.jump(behind.fit(structure, best.memory), is_far=False)
+            structure = fit.structure
+            if search.rows.count * np.log(fit.noise / best.noise) < DISTANCE**2:
+                slowest = _behind(fit, denominator, behind.rows.outputs)
+            elif slowest or not 0 < steps <= max(best.structure.delays):
+                break
+        found += of_fits([slowest], data, beside, has_ensemble=False) if slowest else ()
+    return tuple(found)
 
 
-def _behind(fit: Fit, pole: float, outputs: int) -> Fit:
-    """With the lag on its inputs as one more order."""
-    n, m, lag = fit.structure.order, len(fit.structure.delays), [1, -pole]
+def _behind(fit: Fit, denominator: Array, outputs: int) -> Fit:
+    """With those poles on its inputs as further orders."""
+    n, m, more = fit.structure.order, len(fit.structure.delays), len(denominator) - 1
     ends = [n, n * outputs, n * (outputs + m), len(fit.theta) - len(fit.memory)]
     a, others, b, further, _ = np.split(fit.theta, ends)
-    a, memory = (np.convolve(np.append(1, each), lag)[1:] for each in (-a, fit.memory))
-    across = [np.convolve(each, lag) for each in others.reshape(-1, n)]
-    b = np.pad((1 - pole) * b.reshape(m, n), [(0, 0), (0, 1)])
+    a, memory = (np.convolve(np.append(1, each), denominator)[1:] for each in (-a, fit.memory))
+    across = [np.convolve(each, denominator) for each in others.reshape(-1, n)]
+    b = np.pad(denominator.sum() * b.reshape(m, n), [(0, 0), (0, more)])
     theta = np.concatenate([-a, *across, *b, further, memory])
-    return replace(fit, structure=fit.structure._replace(order=n + 1), theta=theta)
+    return replace(fit, structure=fit.structure._replace(order=n + more), theta=theta)
 
 
 def of_estimates(

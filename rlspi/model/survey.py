@@ -136,7 +136,7 @@ class Survey:
         best, found = self.equations(), []
         for i, search in enumerate(self.searches):
             beside, fits = (best[:i], best[i + 1 :]), self._refitted(i, search.plausible())
-            lagging = plausible.with_hidden_lag(search, self.data, self._rows, beside)
+            lagging = plausible.with_hidden_modes(search, self.data, self._rows, beside)
             found.append(lagging + plausible.of_fits(fits, self.data, beside))
         return tuple(filter(None, chain(*zip_longest(*found))))
 

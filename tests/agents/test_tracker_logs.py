@@ -50,6 +50,12 @@ def test_an_ordinary_log_gives_a_better_controller(seed):
     assert f"{least:.2g} to {most:.2g} times as much" in tracker.verdict.reason
 
 
+def test_a_resonance_that_the_log_does_not_show_is_allowed_for():
+    tracker = tuned(loop := Loop(3062))
+    assert (loop.plant, tracker.model.order) == ("resonant", 1)
+    assert loop.grade(tracker.policy.start(MIDDLE))[0] == "better"
+
+
 @pytest.mark.parametrize("seed", [19, 20, 45, 64, 321])
 def test_each_path_of_a_coupled_plant_has_its_own_dead_time(seed):
     assert WiderLoop(seed).graded()[0] == "better"

@@ -78,4 +78,4 @@ def test_an_unstable_start_or_a_dead_signal_leaves_the_fit_finite():
 def test_a_lag_starts_at_rest():
     signals = 3 + np.random.default_rng(0).normal(size=(50, 2))
     expected = signals[0] + lfilter([0.2], [1, -0.8], signals - signals[0], axis=0)
-    assert_allclose(lagged(signals, 0.8), expected)
+    assert_allclose(lagged(signals, np.array([1, -0.8])), expected)
