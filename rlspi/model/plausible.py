@@ -96,7 +96,7 @@ def with_hidden_modes(
     for family in (lags, [(0, [pole, pole.conjugate()]) for pole in poles]):
         structure, slowest = best.structure, None
         for steps, roots in family:
-            denominator = np.poly(roots).real.copy()
+            denominator = np.poly(roots).real.astype(np.float64)
             inputs = np.vstack([lagged(data.inputs[a:b], denominator) for a, b in data.spans()])
             behind = Search(rows_of(replace(data, inputs=inputs)), search.outputs[0])
             # The mode takes the place of a part of each dead time.
