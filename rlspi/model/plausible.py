@@ -90,7 +90,7 @@ def with_hidden_modes(
     A whole order more costs three parameters, and so seldom stays plausible. But such a mode is the
     usual thing for a log to miss, and a bold controller is the first to find it.
     """
-    best, found = search.best, []
+    best, found = search.best, list[Identified]()
     lags = [(steps, [np.exp(-1 / steps)]) for steps in LAGS[search.rows.longest_delay > LAGS]]
     poles = np.exp(RESONANCES * (1j - DAMPING))
     for family in (lags, [(0, [pole, pole.conjugate()]) for pole in poles]):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from loops import MIDDLE, Loop, tuned
 from numpy.testing import assert_allclose, assert_array_equal
+from recordings import LOGS
 from scipy.signal import lfilter
 from step_plants import closed_loop, lag, pid, record
 from tracking_tools import ALL, log_of, ratio, task_of
@@ -242,3 +243,20 @@ def test_a_learn_that_is_cut_short_leaves_the_policy_that_it_found():
         True,
         "unproven",
     )
+
+
+@pytest.mark.skipif(not LOGS.exists(), reason="the recordings are not part of this project")
+@pytest.mark.parametrize("options", ["", "--logged-set-points referencia"])
+def test_a_real_pids_log_in_milliseconds_gives_c(options, in_tmp):
+    columns = f"--time tempo_ms --outputs angulo_deg --actions u_pct --no-plot {options}"
+    assert main(["tune", str(LOGS / "propeller_arm.csv"), *columns.split()]) == 0
+    assert main(["export", "tracker.rlspi"]) == 0
+    assert "CTL_DT 0.01 " in (in_tmp / "ctl.h").read_text()
+    assert min(rlspi.load("tracker.rlspi").verdict.relative_cost) > 0.1
+
+
+def test_rounding_in_a_log_gives_its_controller_no_offset():
+    y, u, set_points = Loop(2).log
+    rows = Segments.from_rows([np.c_[y.round(2), u.round(2), set_points]], 1)
+    found = present_controller(rows, 1, 1, has_set_points=True)
+    assert found.forward.sum() == pytest.approx(found.feedback.sum(), rel=1e-9)

@@ -139,7 +139,9 @@ def _fit(
         np.c_[data.outputs, data.inputs[:, m:]],
     )
     targets, before = changes(moves, 0), changes(moves, 1) * (lags == PID)
-    columns = np.hstack([changes(seen, late + lag) for lag in range(lags)])
+    # An integral acts on the error, so that T and N have the same sum.
+    tied = _tied(lags, seen.shape[1], logged)
+    columns = np.hstack([changes(seen, late + lag) for lag in range(lags)]) @ tied
     # Rows in which nothing moves, as under a coarse sensor, suit any law.
     is_moving = (np.abs(targets) > EXACT * np.abs(targets).max(0, initial=0)).any(1)
     if is_moving.sum() < LEAST_ROWS:
@@ -156,20 +158,29 @@ def _fit(
     weights = np.array([each[0] for each in fits])
     if np.abs(weights[:, 0]).max() > SLOWEST_POLE:
         return np.inf, None
-    gains = np.pad(weights[:, 1:].reshape(m, lags, -1), [(0, 0), (0, PID - lags), (0, 0)]).swapaxes(
-        0, 1
-    )
+    gains = (weights[:, 1:] @ tied.T).reshape(m, lags, -1)
+    gains = np.pad(gains, [(0, 0), (0, PID - lags), (0, 0)]).swapaxes(0, 1)
     feedback = -gains[..., :p]
-    # A set point that was not logged, or never moved, is taken to act as its reading does.
-    forward = np.where(
-        gains[..., -k:].any((0, 1)) & bool(logged), gains[..., -k:], feedback[..., :k]
-    )
+    # A set point that was not logged, or never moved, is taken to act as its reading does, but for
+    # the derivative.
+    own = feedback[..., :k] - np.multiply.outer([1, -2, 1], feedback[-1, :, :k])
+    has_moved = np.ptp(seen[:, -k:], axis=0) * logged > 0
+    forward = np.where(has_moved, gains[..., -k:], own)
     rounding = MEDIAN * np.sqrt(4 * variances[p:] + 2 * np.square(feedback).sum(0) @ variances[:p])
     errors, usual = np.array([each[1:] for each in fits]).T
     if not usual.all():
         return np.inf, None
     left = np.maximum(errors - np.minimum(rounding, MOST_ROUNDING * usual), 0) / usual
     return float(left.max()), Present(weights[:, 0], feedback, forward, bool(late))
+
+
+def _tied(lags: int, width: int, logged: int) -> Array:
+    """The map to all the gains from the free ones. The last gain on each logged set point cancels
+    the sum of the others and of those on its reading."""
+    gains = np.eye(lags * width).reshape(lags, width, -1)
+    set_points = slice(width - logged, width)
+    gains[-1, set_points] = -gains[:, :logged].sum(0) - gains[:-1, set_points].sum(0)
+    return gains.reshape(lags * width, -1)[:, : lags * width - logged]
 
 
 def _resolution(signal: Array) -> float:

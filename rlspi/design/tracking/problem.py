@@ -34,6 +34,9 @@ NOISY_STEPS = 300
 AT_REST = 1e-3
 # A loop with a higher peak sensitivity than this is as good as unstable.
 UNSTABLE = 10.0
+# A fit may describe its noise by a resonance of over this many radians a step. A draw from its
+# uncertainty can make that grow, which the log would have shown, so such a draw is no plant.
+FAST = 0.3
 # Passing a limit costs this many times as much as an error of the same size.
 PENALTY = 300.0
 # Full action is followed for up to this many steps, or until the plant's own motion is this small.
@@ -67,6 +70,12 @@ class Resting:
     @cached_property
     def linear(self) -> Plant:
         return Plant(self.system.jacobian(self.point), self.system.delays)
+
+    @property
+    def growing_rings(self) -> int:
+        """How many of its fast modes are unstable."""
+        poles = 1 + np.linalg.eigvals(self.linear.slope[:, : self.system.order])
+        return int(((np.abs(poles) > 1) & (np.abs(np.angle(poles)) > FAST)).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +202,8 @@ class TrackingProblem:
         point = np.r_[model.usual_state(middle[:p]), middle[n:]]
         point = middle if model is self.model else system.at_rest(point, np.arange(p, system.order))
         members = system, *(replace(system, weights=weights) for weights in model.ensemble)
-        return [Resting(each.resting_at(point), point) for each in members]
+        best, *draws = (Resting(each.resting_at(point), point) for each in members)
+        return [best, *(each for each in draws if each.growing_rings <= best.growing_rings)]
 
     @cached_property
     def _families(self) -> list[list[Resting]]:

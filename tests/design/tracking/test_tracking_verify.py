@@ -147,6 +147,17 @@ def test_it_must_do_as_well_as_the_present_controller_on_every_model(chosen):
     assert (error.cause, "one that made the log" in error.reason) == ("no_gain", True)
 
 
+def test_a_draw_in_which_a_fast_resonance_grows_is_no_plant():
+    def ringing(radius):
+        c, s = radius * np.cos(1), radius * np.sin(1)
+        return np.array([[0, -0.1, 0.01, 0, 0.1], [0, 0, c - 1, s, 0.01], [0, 0, -s, c - 1, 0]])
+
+    system = System.linear(ringing(0.95), np.zeros((3, 1)), np.array([4]), np.array([1e-5]))
+    problem = problem_of(Identified.bare(system, np.array([ringing(0.97), ringing(1.01)])))
+    assert len(problem.members) == 2
+    assert verify(problem, *select(problem))
+
+
 def test_the_present_controller_rules_out_what_it_would_not_hold(chosen):
     assert refusal(problem_of(alternatives=(plant(-1),)), *chosen).cause == "uncertain"
     assert verify(problem_of(present=pi(0.3, 0.03), alternatives=(plant(-1),)), *chosen)
