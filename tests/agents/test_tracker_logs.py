@@ -252,7 +252,8 @@ def test_a_real_pids_log_in_milliseconds_gives_c(options, in_tmp):
     assert main(["tune", str(LOGS / "propeller_arm.csv"), *columns.split()]) == 0
     assert main(["export", "tracker.rlspi"]) == 0
     assert "CTL_DT 0.01 " in (in_tmp / "ctl.h").read_text()
-    assert min(rlspi.load("tracker.rlspi").verdict.relative_cost) > 0.1
+    least, most = rlspi.load("tracker.rlspi").verdict.relative_cost
+    assert 0.01 < least < most < 1
 
 
 def test_rounding_in_a_log_gives_its_controller_no_offset():

@@ -161,11 +161,9 @@ def _fit(
     gains = (weights[:, 1:] @ tied.T).reshape(m, lags, -1)
     gains = np.pad(gains, [(0, 0), (0, PID - lags), (0, 0)]).swapaxes(0, 1)
     feedback = -gains[..., :p]
-    # A set point that was not logged, or never moved, is taken to act as its reading does, but for
-    # the derivative.
-    own = feedback[..., :k] - np.multiply.outer([1, -2, 1], feedback[-1, :, :k])
+    # A set point that was not logged, or never moved, is taken to act as its reading does.
     has_moved = np.ptp(seen[:, -k:], axis=0) * logged > 0
-    forward = np.where(has_moved, gains[..., -k:], own)
+    forward = np.where(has_moved, gains[..., -k:], feedback[..., :k])
     rounding = MEDIAN * np.sqrt(4 * variances[p:] + 2 * np.square(feedback).sum(0) @ variances[:p])
     errors, usual = np.array([each[1:] for each in fits]).T
     if not usual.all():
