@@ -37,10 +37,10 @@ def test_the_papers_run(compare):
 
 @pytest.mark.parametrize("level", [name for name in simd.LEVELS if simd.LEVELS[name] < simd.width])
 def test_the_papers_run_at_a_narrower_width(record, level):
-    code = "import timeit, rlspi; from benchmarks.bench_kernels import paper_run\n"
+    code = "import timeit, rlspi; from bench_kernels import paper_run\n"
     code += "assert rlspi.paper.cost(paper_run()) < 1.001 * rlspi.paper.OPTIMAL_COST\n"
     code += "print(min(timeit.repeat(paper_run, number=1)))"
-    place = {"cwd": Path(__file__).parents[1], "env": os.environ | {"RLSPI_SIMD": level}}
+    place = {"cwd": Path(__file__).parent, "env": os.environ | {"RLSPI_SIMD": level}}
     seconds = float(subprocess.check_output([sys.executable, "-c", code], **place))
     record(f"The paper's run with `RLSPI_SIMD={level}`", f"{1e3 * seconds:.0f} ms")
 

@@ -337,18 +337,20 @@ cdef inline real extend(const Planner *c, Plan *plan, int kept) noexcept nogil:
     """Go on from that stage until the LQR can take over. This sets the plan's length, and gives
     the cost from there.
 
-    This first guess only brings the plant to rest. A guess that made for the set point might pass a
-    limit or run away, and a few sweeps would not find the way back.
+    Near a limit or far from the set point, this first guess only brings the plant to rest. One that
+    made for the set point might pass the limit or run away, and a few sweeps would not find the way
+    back.
     """
     cdef const Model *g = &c.observer.model
-    cdef int j, t, size = g.k + g.n
+    cdef int j, t, is_safe, size = g.k + g.n
     cdef real *wanted = plan.velocity + size
     cdef real left = 0, cost = 0
     for t in range(kept, c.horizon + 1):
         left = cost_to_go(c, plan, t)
         plan.stages = t
         plan.is_settled = is_settled(c, plan, t, left)
-        for j in range(0 if plan.is_settled else g.k):
+        is_safe = plan.is_settled or (left < c.settled and not plan.is_limited)
+        for j in range(0 if is_safe else g.k):
             plan.velocity[j] = 0
         for j in range(g.m):
             wanted[j] = dot(c.gain + j * size, plan.velocity, size)
