@@ -226,7 +226,8 @@ class TrackingTask:
 
 def wrapped(differences: Array, periods: Array) -> Array:
     """Within half a period of 0, where that is not 0 itself."""
-    return differences - periods * np.round(differences / np.where(periods > 0, periods, 1))
+    turns: Array = np.round(differences / np.where(periods > 0, periods, 1))
+    return differences - periods * turns
 
 
 def _as_prices(given: ArrayLike, size: int) -> Array:

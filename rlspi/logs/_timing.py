@@ -70,7 +70,7 @@ class Timing:
         def stretch(bound: float, among: Mask) -> tuple[float, int, str]:
             i = among.argmax()  # where its rate first shows
             label = f"{means[i]:.6g} from about {self._place(lines[rows[0, i]])}"
-            return bound, self._seen + rows[0, i], label
+            return bound, self._seen + int(rows[0, i]), label
 
         if not self._other and (even & ~used).any():
             self._other = stretch(0, even & ~used)[2]
