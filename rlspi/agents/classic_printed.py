@@ -104,7 +104,8 @@ class Printed:
         return self._rls.covariance
 
     def q(self, z: Array) -> Array:
-        return self._phi(z - self._task.scaling.centre) @ self.core.theta()
+        values: Array = self._phi(z - self._task.scaling.centre) @ self.core.theta()
+        return values
 
     def improve(self) -> None:
         self.core.improve_once()

@@ -170,7 +170,8 @@ class Rounds:
             bases, *self.core.factors(), actions, self.core.buffers()["exploration"]
         )
         theta = regression.evaluate(actions, regression.orders, bases.task.discount).theta
-        return bases.phi(bases.task.scaling.to_scaled(z)) @ theta
+        values: Array = bases.phi(bases.task.scaling.to_scaled(z)) @ theta
+        return values
 
     def on_schedule(self) -> None:
         core = self.core

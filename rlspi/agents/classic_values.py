@@ -130,7 +130,8 @@ class Bases:
 
     def clipped(self, omega: Array) -> Array:
         wanted = self.policy_features[:, : omega.shape[1]] @ omega.T
-        return np.minimum(np.maximum(wanted, self.low), self.high)
+        allowed: Array = np.minimum(np.maximum(wanted, self.low), self.high)
+        return allowed
 
     def fit(self, size: int, targets: Array, weights: Array) -> Array:
         """One action's weights, on the first `size` features."""

@@ -126,7 +126,8 @@ class Search:
             return None
         features = monomials(p, self.space.degree).features(points[beyond > 0])[:, 1:]
         features[:, :p] = 0
-        return RESTRAINT / (len(points) * self.problem.size**2) * (features.T @ features)
+        weights: Array = RESTRAINT / (len(points) * self.problem.size**2) * (features.T @ features)
+        return weights
 
     def linear(self, gain: Array) -> Array:
         weights = np.zeros((self.problem.m, self.space.size - 1))

@@ -60,7 +60,7 @@ class Features:
                 f"{len(self.kept):,} overlapping features is too many to solve for: the limit is "
                 f'{MOST_OVERLAPPING:,}. "sarsa" has no limit'
             )
-        store = as_csr if is_sparse(self.matrix) else np.ascontiguousarray
+        store: Any = as_csr if is_sparse(self.matrix) else np.ascontiguousarray
         self.matrix, self.scales = store(self.matrix), peaks[self.kept]
         self.dropped = np.setdiff1d(np.arange(self.width), self.kept)
         if len(self.dropped):

@@ -81,6 +81,7 @@ def from_rest(data: Segments) -> Segments:
     trend = np.linalg.lstsq(times[:, None], data.outputs[:wait])[0][0]
     if (np.abs(trend) > TREND * (data.outputs[:wait] - np.outer(times, trend)).std(0)).any():
         return data
-    before = np.pad(np.arange(wait), (max(0, int(REST_SHARE * len(data)) - wait), 0), "symmetric")
+    more = max(0, int(REST_SHARE * len(data)) - int(wait))
+    before = np.pad(np.arange(wait), (more, 0), "symmetric")
     rows = np.r_[before, wait : len(data)]
     return replace(data.subset(rows), positions=np.arange(len(rows)))

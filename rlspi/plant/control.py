@@ -111,7 +111,8 @@ def _sample_time(system: Any, task: Task, dt: float | None) -> float | None:
 
 
 def _linear_step(a: Array, b: Array, x: Array, u: Array) -> Array:
-    return a @ x + b @ u
+    after: Array = a @ x + b @ u
+    return after
 
 
 def _held_step(system: Any, task: Task, x: Array, u: Array) -> Any:

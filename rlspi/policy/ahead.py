@@ -73,7 +73,10 @@ def _as_limits(task: TrackingTask, limits: Any) -> tuple[Array, Array]:
     low, high = (end[np.minimum(steps, len(end) - 1)] for end in ends)
     for is_bad, what in (
         (~(low <= high), "low must be at most high, and neither may be NaN"),
-        (task.wraps & np.isfinite([low, high]).any(0), "an output with a period has no limits"),
+        (
+            task.wraps & (np.isfinite(low) | np.isfinite(high)),
+            "an output with a period has no limits",
+        ),
         (task.scaling.to_scaled(low) > FARTHEST, "that is far outside output_bounds"),
         (task.scaling.to_scaled(high) < -FARTHEST, "that is far outside output_bounds"),
     ):

@@ -149,8 +149,7 @@ class Loops:
             + squares(np.eye(len(weights.moves)) - loads, weights.moves, weights.loads)
             + squares(noise, weights.moves, weights.noise) * size
         )
-        costs: Array = np.trapezoid(density, self.plants.frequencies) / np.pi
-        return costs
+        return np.asarray(np.trapezoid(density, self.plants.frequencies) / np.pi, np.float64)
 
 
 def _product(left: Complex, right: Complex) -> Complex:

@@ -97,7 +97,8 @@ def _claimed(task: TrackingTask, covered: Array) -> Array:
     whole, middle = task.set_point_range, covered.mean(0)
     periods = 0 if task.periods is None else task.periods[task.controlled]
     is_circle = task.wraps[task.controlled] & (np.ptp(whole, axis=0) >= periods)
-    return covered.clip(*np.where(is_circle, middle + OUTWARD * periods / 2, whole))
+    claimed: Array = covered.clip(*np.where(is_circle, middle + OUTWARD * periods / 2, whole))
+    return claimed
 
 
 def _region(task: TrackingTask, model: Model, covered: Array) -> Array:
